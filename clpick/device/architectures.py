@@ -1,0 +1,85 @@
+"""What each architecture is like. These traits steer defaults and estimates, never correctness."""
+
+from typing import NamedTuple
+
+
+class Rates(NamedTuple):
+    """The cost model's parameters. Costs are issue slots, relative to one multiply-add per lane."""
+
+    multiply_add: float = 1.0
+    load: float = 2.0
+    local_load: float = 2.0
+    scattered: float = 4.0  # an access whose neighbours in the vector or warp touch other cache lines
+    other: float = 1.0
+    item: float = 30.0  # starting a work-item
+    barrier: float = 30.0
+    spill: float = 2.0  # extra share of the time for each register file's worth of overflow
+    dependent_cycles: float = 2.0  # between one work-item's instructions when nothing else runs
+    latency_cycles: float = 200.0  # of a load that the next step waits for
+    cache_bytes_per_cycle: float = 32.0  # for each compute unit
+    resident_bytes_per_cycle: float = 16.0  # the same, for data that fits the last cache
+    memory_bytes_per_cycle: float = 4.0  # the same, for data that does not
+    kernel_seconds: float = 40e-6  # what the device adds to each launch
+    launch_seconds: float = 40e-6  # what the host spends on each launch
+
+
+class Architecture(NamedTuple):
+    name: str
+    lanes: int  # float32 multiply-adds per cycle and compute unit
+    warp: int  # work-items that run in step
+    resident_items: int  # on one compute unit, at full occupancy
+    easy_registers: int  # 32-bit registers that a work-item can use at full occupancy
+    registers: int  # and without spilling
+    clock_mhz: int  # assumed where the driver's figure cannot be true
+    simd: int = 1  # float32 lanes in one work-item's instruction
+    fast_local_memory: bool = False
+    cache_bytes: int = 2**19
+    rates: Rates = Rates()
+
+    @property
+    def is_mali(self) -> bool:
+        return self.name in ("midgard", "bifrost", "valhall", "mali_5th_gen")
+
+
+_NVIDIA_RATES = Rates(
+    load=4.0, local_load=3.0, scattered=12.0, latency_cycles=600.0, cache_bytes_per_cycle=24.0,
+    resident_bytes_per_cycle=20.0, memory_bytes_per_cycle=10.0, kernel_seconds=3e-6, launch_seconds=5e-6,
+)  # fmt: skip
+_CPU_RATES = Rates(
+    load=0.3, local_load=0.3, scattered=2.0, item=40.0, barrier=300.0, dependent_cycles=0.0, latency_cycles=0.0,
+    cache_bytes_per_cycle=64.0, resident_bytes_per_cycle=24.0, memory_bytes_per_cycle=10.0,
+    kernel_seconds=10e-6, launch_seconds=5e-6,
+)  # fmt: skip
+# A Mali core has one load/store unit for all its lanes, so loads cost more as the lanes grow.
+_BIFROST_RATES = Rates(load=4.0, local_load=4.0, scattered=8.0, barrier=100.0)
+_VALHALL_RATES = Rates(load=6.0, local_load=6.0, scattered=16.0, barrier=100.0, cache_bytes_per_cycle=64.0)
+_OTHER_DESKTOP_RATES = _NVIDIA_RATES._replace(memory_bytes_per_cycle=5.0, launch_seconds=8e-6)
+
+ARCHITECTURES = {
+    architecture.name: architecture
+    for architecture in (
+        Architecture("midgard", 8, 1, 256, 16, 64, 650, simd=4, cache_bytes=2**18),
+        Architecture("bifrost", 16, 8, 768, 32, 64, 750, rates=_BIFROST_RATES),
+        Architecture("valhall", 32, 16, 1024, 32, 64, 850, cache_bytes=2**20, rates=_VALHALL_RATES),
+        Architecture("mali_5th_gen", 128, 16, 1024, 32, 64, 1000, cache_bytes=2**21, rates=_VALHALL_RATES),
+        Architecture("adreno", 256, 64, 2048, 32, 128, 600, rates=_VALHALL_RATES),
+        Architecture("powervr", 64, 32, 512, 32, 96, 600, rates=_VALHALL_RATES),
+        Architecture("nvidia", 128, 32, 2048, 32, 255, 1500, 1, True, 2**25, _NVIDIA_RATES),
+        Architecture("amd", 64, 64, 2048, 32, 256, 1800, 1, True, 2**22, _OTHER_DESKTOP_RATES),
+        Architecture("intel", 8, 16, 112, 64, 128, 1100, 1, True, 2**21, _OTHER_DESKTOP_RATES),
+        Architecture("apple", 128, 32, 1024, 48, 128, 1300, 1, True, 2**23, _OTHER_DESKTOP_RATES),
+        # A CPU's lanes, SIMD width and registers are scaled to its vector width in `Device.traits`.
+        Architecture("cpu", 2, 1, 1, 16, 16, 2500, cache_bytes=2**24, rates=_CPU_RATES),
+        Architecture("generic", 32, 16, 512, 32, 64, 800, rates=_BIFROST_RATES),
+    )
+}
+
+# Words in a device's name or vendor, for everything but Mali.
+VENDOR_WORDS = {
+    "nvidia": ("nvidia", "geforce", "tesla", "quadro"),
+    "amd": ("amd", "advanced micro devices", "radeon"),
+    "adreno": ("adreno", "qualcomm"),
+    "powervr": ("powervr", "imagination"),
+    "apple": ("apple",),
+    "intel": ("intel",),
+}

@@ -1,0 +1,132 @@
+"""A device as plain data, so that selecting needs no driver."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+from clpick.device import mali
+from clpick.device.architectures import ARCHITECTURES, VENDOR_WORDS, Architecture
+
+_FEATURE_OF_EXTENSION = {
+    "cl_khr_fp16": "half",
+    "cl_arm_integer_dot_product_int8": "arm_dot",
+    "cl_arm_integer_dot_product_accumulate_int8": "arm_dot_accumulate",
+    "cl_khr_integer_dot_product": "khr_dot",
+}
+_FIRST_CAPABILITY_WITH_DP4A = 61
+_LOWEST_CREDIBLE_MHZ = 100  # some Mali drivers report 5
+
+
+@dataclass(frozen=True)
+class Device:
+    """What a driver reports. The defaults are limits that every OpenCL GPU in use meets."""
+
+    name: str
+    vendor: str = ""
+    vendor_id: int = 0
+    platform: str = ""
+    device_version: str = ""
+    driver_version: str = ""
+    is_cpu: bool = False
+    compute_units: int = 2
+    clock_mhz: int = 0
+    vector_width: int = 4
+    max_group_size: int = 256
+    max_item_sizes: tuple[int, ...] = (256, 256, 64)
+    local_bytes: int = 2**15
+    max_allocation: int = 2**28
+    max_image_size: tuple[int, ...] = (0, 0)
+    extensions: tuple[str, ...] = ()
+    compute_capability: int = 0  # NVIDIA's, as 10 * major + minor
+    built_in: bool = False  # assumed from a name, not reported by a driver
+
+    @staticmethod
+    def from_name(name: str) -> Device:
+        """A conservative profile for a product or architecture, such as "Mali-G52"."""
+        from clpick.device.profiles import built_in_profile
+
+        return built_in_profile(name)
+
+    @staticmethod
+    def from_file(path: Any) -> Device:
+        """The device in the output of `clpick devices --json` or `clinfo --json`."""
+        from clpick.device.profiles import read_profile
+
+        return read_profile(path)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for devices whose measurements can stand for each other."""
+        identity = (self.name, self.vendor, self.vendor_id, self.compute_units, self.platform)
+        versions = (self.device_version, self.driver_version)
+        return hashlib.sha256(json.dumps(identity + versions).encode()).hexdigest()[:16]
+
+    @cached_property
+    def _mali(self) -> mali.MaliProduct | None:
+        if self.is_cpu or not (mali.is_mali_name(self.name) or self.vendor.lower() == "arm"):
+            return None
+        return mali.product_from_name(self.name) or mali.product_from_gpu_id(self.vendor_id, self.compute_units)
+
+    @property
+    def product(self) -> str:
+        """The same for one chip under any driver."""
+        return f"Mali-{self._mali.name}" if self._mali else self.name
+
+    @cached_property
+    def architecture(self) -> str:
+        if self.is_cpu:
+            return "cpu"
+        if self._mali:
+            return self._mali.architecture
+        if self.name.lower() in ARCHITECTURES:
+            return self.name.lower()
+        for text in (self.name, self.vendor):
+            for architecture, words in VENDOR_WORDS.items():
+                if any(re.search(rf"\b{word}\b", text, re.IGNORECASE) for word in words):
+                    return architecture
+        return "generic"
+
+    @property
+    def is_known(self) -> bool:
+        return self.architecture != "generic"
+
+    @cached_property
+    def traits(self) -> Architecture:
+        traits = ARCHITECTURES[self.architecture]
+        if self.clock_mhz >= _LOWEST_CREDIBLE_MHZ:
+            traits = traits._replace(clock_mhz=self.clock_mhz)
+        if self.is_cpu:
+            simd = max(width for width in (4, 8, 16) if width <= max(4, self.vector_width))
+            registers = simd * (16 if simd == 8 else 32)  # AVX2 has 16 vectors; AVX-512 and NEON have 32
+            return traits._replace(simd=simd, lanes=2 * simd, easy_registers=registers, registers=registers)
+        if self._mali:
+            traits = traits._replace(lanes=self._mali.lanes, warp=self._mali.warp)
+            if self._mali.name in mali.WITHOUT_OCCUPANCY_CLIFF:
+                return traits._replace(resident_items=384, easy_registers=traits.registers)
+        return traits
+
+    @cached_property
+    def features(self) -> frozenset[str]:
+        """What kernels may use here. Only what the driver reports counts, never the name."""
+        features = {_FEATURE_OF_EXTENSION[name] for name in self.extensions if name in _FEATURE_OF_EXTENSION}
+        if min(self.max_image_size) > 0:
+            features.add("images")
+        if self.compute_capability >= _FIRST_CAPABILITY_WITH_DP4A:
+            features.add("ptx")
+        return frozenset(features)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "architecture": self.architecture, "fingerprint": self.fingerprint}
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    def __str__(self) -> str:
+        architecture = self.architecture if self.is_known else "unknown architecture"
+        source = "built-in profile" if self.built_in else f"driver {self.driver_version}"
+        return f"{self.name} ({architecture}, {self.compute_units} compute units, {source})"

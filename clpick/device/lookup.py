@@ -1,0 +1,53 @@
+"""Turns whatever a caller passes as `device=` into a Device."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, TypeAlias
+
+from clpick.device.description import Device
+from clpick.errors import DeviceError
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+    from clpick.device.discovery import Attached
+
+DeviceLike: TypeAlias = "Device | cl.Device | str | int | None"
+
+
+def resolve_device(device: DeviceLike) -> Device:
+    return device if isinstance(device, Device) else find_attached(device).device
+
+
+def find_attached(wanted: DeviceLike) -> Attached:
+    """By position in `clpick devices`, "gpu" or "cpu", fingerprint, or part of the name."""
+    import pyopencl as cl
+
+    from clpick.device import discovery
+
+    if isinstance(wanted, cl.Device):
+        return discovery.Attached(discovery.describe(wanted), wanted)
+    attached = discovery.attached()
+    if not attached:
+        raise DeviceError(" ".join(discovery.hints()))
+    if wanted is None:
+        wanted = os.environ.get("CLPICK_DEVICE") or 0
+    text = wanted.fingerprint if isinstance(wanted, Device) else str(wanted).strip().lower()
+    matches = _matching(text, attached)
+    if len({one.device.fingerprint for one in matches}) == 1:
+        return matches[0]
+    listing = "; ".join(f"{number}: {one.device}" for number, one in enumerate(attached))
+    trouble = "is ambiguous: give its number" if matches else "is not attached"
+    raise DeviceError(f"device '{wanted}' {trouble}. Attached are {listing}")
+
+
+def _matching(text: str, attached: tuple[Attached, ...]) -> list[Attached]:
+    if text in map(str, range(len(attached))):
+        return [attached[int(text)]]
+    if text.isdigit() and len(text) < 3:
+        return []
+    if text in ("gpu", "cpu"):
+        return [one for one in attached if one.device.is_cpu == (text == "cpu")][:1]
+    exact = [one for one in attached if text in (one.device.fingerprint, one.device.name.lower())]
+    return exact or [one for one in attached if text in f"{one.device.name} {one.device.platform}".lower()]

@@ -1,0 +1,1 @@
+"""The candidate contract, plans, and the built-in candidates."""

@@ -1,0 +1,88 @@
+"""The contract that every kernel meets, ours or a user's."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Generic, TypeVar
+
+from clpick.device import Device
+from clpick.errors import UnsupportedError
+from clpick.fields import integer_range
+from clpick.kernels.config import Config, Space
+from clpick.kernels.key import Key, required_key
+from clpick.kernels.plan import Buffer, Plan, check_buffer
+from clpick.problem import Problem
+
+ProblemType = TypeVar("ProblemType", bound=Problem)
+
+
+class Candidate(ABC, Generic[ProblemType]):
+    """A stateless way to run problems. Methods refuse by raising UnsupportedError, usually with `require`."""
+
+    name: str
+    key: Key
+    device_features: frozenset[str] = frozenset()
+    summary: str = ""
+    limits: str = ""  # what `check` refuses, in words
+
+    def check(self, problem: ProblemType, device: Device) -> None:
+        """Refuse what the key cannot express, such as a filter size or a loss of accuracy."""
+
+    @abstractmethod
+    def space(self, problem: ProblemType, device: Device) -> Space:
+        """The values worth trying for each parameter."""
+
+    @abstractmethod
+    def default(self, problem: ProblemType, device: Device) -> Mapping[str, int]:
+        """The config to use untuned."""
+
+    @abstractmethod
+    def plan(self, problem: ProblemType, device: Device, config: Config) -> Plan:
+        """Refuses combinations of parameters that do not work together."""
+
+    def refusal(self, problem: ProblemType, device: Device) -> str | None:
+        """Why no config can run this problem, if the key or `check` says so."""
+        if missing := required_key(problem) - self.key:
+            return f"does not support {', '.join(sorted(missing))}"
+        if missing := self.device_features - device.features:
+            return f"the device lacks {', '.join(sorted(missing))}"
+        try:
+            self.check(problem, device)
+        except UnsupportedError as error:
+            return str(error)
+        return None
+
+    def checked_plan(self, problem: ProblemType, device: Device, config: Config) -> Plan:
+        plan = self.plan(problem, device, config)
+        plan.check_limits(device)
+        return plan
+
+
+def caller_buffers(problem: Problem) -> list[Buffer]:
+    buffers = [
+        Buffer("input", problem.dtype, problem.input_extent),
+        Buffer("weights", problem.weights_type, math.prod(problem.weights_shape)),
+        Buffer("output", problem.output_type, problem.output_extent),
+    ]
+    if problem.bias:
+        buffers.append(Buffer("bias", problem.bias_type, math.prod(problem.bias_shape)))
+    if problem.requantize:
+        buffers.append(Buffer("scale", "float32", problem.features))
+    return buffers
+
+
+def check_problem(problem: Problem, device: Device) -> None:
+    """The limits that hold for every candidate."""
+    for buffer in caller_buffers(problem):
+        check_buffer(buffer, device)
+    if problem.is_integer:
+        of_input, of_weights = problem.zero_points
+        largest = _farthest(problem.dtype, of_input) * _farthest(problem.weights_type, of_weights)
+        if largest * problem.product.k >= 2**31:
+            raise UnsupportedError(f"a sum of {problem.product.k} products of up to {largest} can overflow int32")
+
+
+def _farthest(dtype: str, zero_points: int | tuple[int, ...]) -> int:
+    points = zero_points if isinstance(zero_points, tuple) else (zero_points,)
+    least, most = integer_range(dtype)
+    return max(max(points) - least, most - min(points))

@@ -1,0 +1,156 @@
+"""Packed layouts, and the launches that fill them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from clpick.device import Device
+from clpick.errors import require
+from clpick.kernels.codegen.arithmetic import Arithmetic, full_precision
+from clpick.kernels.codegen.fragments import PIXEL
+from clpick.kernels.codegen.indexing import WORD, Matrix, axis
+from clpick.kernels.codegen.operands import Output, Product
+from clpick.kernels.codegen.render import program
+from clpick.kernels.config import ceil_div, covering, local_default, local_size
+from clpick.kernels.cost import Work
+from clpick.kernels.plan import Buffer, Launch, Plan, Size
+from clpick.problem import ITEM_BYTES
+from clpick.problem import Conv2d, Problem
+
+_CPU_COPY_ELEMENTS = 512  # for each work-item, since starting one costs as much as copying dozens
+
+
+class Panels(NamedTuple):
+    """Rows cut into panels that a work-item reads front to back.
+
+    A panel holds `blocks` blocks of `rows` rows. It stores `depth` columns of each block, then the next `depth`.
+    Within a block, consecutive rows are adjacent, or with `depth_first` consecutive columns.
+    `interleaved` blocks take turns after each such line.
+    """
+
+    rows: int
+    depth: int = 1
+    blocks: int = 1
+    interleaved: bool = False
+    depth_first: bool = False
+    word: int = 1  # columns kept together as one element
+
+    def layout(self, name: str, dtype: str, batches: int, rows: int, columns: int) -> Matrix:
+        line, lines = (self.depth, self.rows) if self.depth_first else (self.rows, self.depth)
+        between_lines = self.word * line * (self.blocks if self.interleaved else 1)
+        between_blocks = self.word * line * (1 if self.interleaved else lines)
+        row_step, column_step = (between_lines, self.word) if self.depth_first else (self.word, between_lines)
+        slab = self.word * self.rows * self.depth * self.blocks
+        slabs, panels = ceil_div(columns, self.depth * self.word), ceil_div(rows, self.rows * self.blocks)
+        return Matrix(
+            name,
+            dtype,
+            axis((batches, panels * slabs * slab)),
+            axis((panels, slabs * slab), (self.blocks, between_blocks), (self.rows, row_step)),
+            axis((slabs, slab), (self.depth, column_step), (self.word, 1)),
+            image_pitch=slabs * slab,
+        )
+
+
+def allocate(plan: Plan, matrix: Matrix) -> Matrix:
+    plan.buffers.append(Buffer(matrix.name, matrix.dtype, matrix.extent))
+    return matrix
+
+
+def once_local_size(device: Device, across: int, down: int) -> Size:
+    """For launches that are not worth tuning."""
+    return local_size(local_default(device, across, down, wide=True))
+
+
+def reshape(source: Matrix, output: Output, math: Arithmetic, device: Device, local: Size | None = None) -> Launch:
+    if source.columns.step != 1 and 1 in (source.rows.step, output.matrix.rows.step):
+        source, output = source.transposed(), output.transposed()
+    target = output.matrix
+    contiguous = [matrix for matrix in (source, target) if matrix.columns.step == 1]
+    width = next(
+        width
+        for width in (16, 8, 4, 2, 1)
+        if width <= max(4, device.traits.simd) and source.is_linear(width) and target.is_linear(width)
+    )
+    width = min(width, covering((1, 2, 4, 8, 16), target.columns.size)[-1]) if contiguous else 1
+    vectors = ceil_div(target.columns.size, width)
+    repeats = min(vectors, _CPU_COPY_ELEMENTS // width) if device.is_cpu else 1
+    items = (ceil_div(vectors, repeats), target.rows.size, target.batch.size)
+    moved = target.elements * (ITEM_BYTES[source.dtype] + ITEM_BYTES[target.dtype])
+    work = Work(
+        loads=2 * repeats,
+        scattered=(2 - len(contiguous)) * width * repeats,
+        other=(6 + 8 * len(source.bounds)) * repeats,
+        traffic_bytes=moved,
+        footprint_bytes=moved,
+    )
+    source_text = program("codegen/reshape.cl.j2", source=source, output=output, math=math, width=width, repeats=repeats)
+    local = local or once_local_size(device, *items[:2])
+    return Launch("reshape", source_text, (source.name, *output.arguments), items, local, work)
+
+
+def packed_type(matrix: Matrix, has_zero_point: bool, device: Device) -> str:
+    """A type that the inner loop can use with the least conversion."""
+    if matrix.dtype == "float16" and device.is_cpu:
+        return "float32"
+    return "int16" if has_zero_point else matrix.dtype
+
+
+def pack(
+    plan: Plan, source: Matrix, panels: Panels, problem: Problem, device: Device, config: Mapping[str, int] | None = None
+) -> Matrix:
+    """Adds the launch that packs the input or the weights, and returns the packed view.
+
+    Words keep their zero point; otherwise it is removed here.
+    """
+    is_weights = source.name == "weights"
+    points = problem.zero_points[is_weights]
+    dtype = source.dtype if panels.word == WORD else packed_type(source, bool(points), device)
+    target = panels.layout(f"packed_{source.name}", dtype, source.batch.size, source.rows.size, source.columns.size)
+    target = allocate(plan, target._replace(zero_point=source.zero_point if panels.word == WORD else 0))
+    correction = None
+    if isinstance(points, tuple):
+        plan.buffers.append(Buffer("zero_points", "int32", len(points), tuple(-point for point in points)))
+        per_batch = source.rows.size if isinstance(problem, Conv2d) else 0
+        axes = axis((source.batch.size, per_batch)), axis((source.rows.size, 1)), axis((source.columns.size, 0))
+        correction = Matrix("zero_points", "int32", *axes)
+    local = local_size(config, "pack_") if config else None
+    launch = reshape(source, Output(target, correction=correction), full_precision(problem, device), device, local)
+    plan.add(launch, once=is_weights and problem.constant_weights)
+    return target
+
+
+def into_image(plan: Plan, packed: Matrix, problem: Problem, device: Device) -> Matrix:
+    require("images" in device.features, "the device has no images")
+    require(not problem.is_integer, "images hold only floats")
+    require(packed.image_pitch % PIXEL == 0, "a packed panel must fill whole pixels")
+    width, height = packed.image_pitch // PIXEL, packed.extent // packed.image_pitch
+    plan.buffers.append(Buffer("image", packed.dtype, packed.extent, image_size=(width, height)))
+    math = full_precision(problem, device)
+    source = program("codegen/fill_image.cl.j2", source=packed, math=math, width=width, height=height)
+    moved = 2 * packed.extent * ITEM_BYTES[packed.dtype]
+    work = Work(loads=2, traffic_bytes=moved, footprint_bytes=moved)
+    local = once_local_size(device, width, height)
+    launch = Launch("fill_image", source, (packed.name, "image"), (width, height, 1), local, work)
+    plan.add(launch, once=problem.constant_weights)
+    return packed._replace(name="image", space="image")
+
+
+def in_words(plan: Plan, product: Product, problem: Problem, device: Device) -> Product:
+    """The product of raw bytes, four at a time.
+
+    sum((a - za)(b - zb)) = sum(ab) - zb sum(a) - za sum(b - zb). The kernel keeps sum(a); the last term is made here.
+    """
+    left, right, output = product
+    require(left.has_words and right.has_words, "dot products need aligned runs of four bytes along the depth")
+    if left.zero_point:
+        batches, features = right.batch.size, output.matrix.columns.size
+        plan.buffers.append(Buffer("correction", "int32", batches * right.rows.size))
+        source = program("codegen/column_sums.cl.j2", weights=right, math=Arithmetic("int"), zero_point=left.zero_point)
+        work = Work(loads=right.columns.size, other=right.columns.size, steps=right.columns.size / 4)
+        items, local = (right.rows.size, 1, batches), once_local_size(device, right.rows.size, 1)
+        plan.add(Launch("column_sums", source, (right.name, "correction"), items, local, work), problem.constant_weights)
+        axes = axis((batches, right.rows.size)), axis((output.matrix.rows.size, 0)), axis((features, 1))
+        output = output._replace(correction=Matrix("correction", "int32", *axes))
+    return Product(left.in_words(), right.in_words(), output)

@@ -1,0 +1,64 @@
+"""Turns the .cl.j2 templates into OpenCL C."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from clpick.kernels.codegen.fragments import lane
+from clpick.kernels.codegen.indexing import Matrix
+
+if TYPE_CHECKING:
+    import jinja2
+
+_C_TYPES = {"float32": "float", "float16": "half", "int32": "int", "int16": "short", "int8": "char", "uint8": "uchar"}
+
+
+def program(template: str, **context: Any) -> Callable[[], str]:
+    """A launch's source, rendered when it is first read."""
+    return partial(_render, template, context)
+
+
+def _render(template: str, context: dict[str, Any]) -> str:
+    lines = _environment().get_template(template).render(context).splitlines()
+    return _indented(line.strip() for line in lines if line.strip())
+
+
+def _indented(lines: Any) -> str:
+    """Indents by braces, so that macros can be used at any depth."""
+    text, depth = [], 0
+    for line in lines:
+        depth -= line.startswith("}")
+        text.append("    " * depth + line + ("\n" if line == "}" and depth == 0 else ""))
+        depth += line.endswith("{")
+    return "\n".join(text)
+
+
+def _stored_type(matrix: Matrix) -> str:
+    return "int" if matrix.words else _C_TYPES[matrix.dtype]
+
+
+def _vector_type(scalar: str, width: int) -> str:
+    return scalar if width == 1 else f"{scalar}{width}"
+
+
+def _float_literal(value: Any) -> str:
+    return f"{np.float32(float(value))!s}f"
+
+
+@cache
+def _environment() -> "jinja2.Environment":
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent.parent),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.globals.update(stored=_stored_type, vector=_vector_type, lane=lane, c_types=_C_TYPES)
+    environment.filters.update(literal=_float_literal)
+    return environment

@@ -1,0 +1,69 @@
+"""What a launch asks of the device, and how long that should take."""
+
+import math
+from typing import NamedTuple
+
+from clpick.device import Device
+from clpick.problem import ITEM_BYTES, Problem
+
+_LOCAL_MEMORY_PER_UNIT = 4  # a desktop GPU's compute unit holds about this many of the largest work-groups
+_SOFTNESS = 3  # limits overlap imperfectly, so they combine by this norm, not by the maximum
+
+
+class Work(NamedTuple):
+    """Instruction counts are for one work-item, with tile waste included, in instructions of `width` lanes."""
+
+    multiply_adds: float = 0.0
+    loads: float = 0.0  # and stores, of global memory
+    local_loads: float = 0.0
+    scattered: float = 0.0  # of those accesses, the ones that are not coalesced or not vectors
+    other: float = 0.0
+    width: int = 1
+    steps: float = 1.0  # loads that wait for each other
+    barriers: float = 0.0
+    chains: int = 16  # independent sums
+    registers: int = 16  # 32-bit
+    local_bytes: int = 0
+    traffic_bytes: float = 0.0  # whole launch: what compute units fetch from the shared cache
+    footprint_bytes: float = 0.0  # whole launch: distinct bytes touched
+
+
+def launch_seconds(work: Work, items: float, group_size: int, device: Device) -> float:
+    """The device's time for one launch: the soft maximum of its issue, latency and memory limits."""
+    traits, units = device.traits, device.compute_units
+    rates = traits.rates
+    slots = (
+        work.multiply_adds * rates.multiply_add * (max(1.0, 8 / work.chains) if device.is_cpu else 1.0)
+        + work.loads * rates.load
+        + work.local_loads * rates.local_load
+        + work.other * rates.other
+    ) * max(1.0, work.width / traits.simd)
+    slots += work.scattered * rates.scattered + work.barriers * rates.barrier + rates.item
+    slots *= 1 + rates.spill * max(0.0, work.registers / traits.registers - 1)
+
+    groups_per_unit = math.ceil(items / group_size / units)
+    occupied = math.ceil(group_size / traits.warp) * traits.warp
+    resident = traits.resident_items * min(1.0, traits.easy_registers / work.registers) // occupied
+    if work.local_bytes and traits.fast_local_memory:
+        resident = min(resident, _LOCAL_MEMORY_PER_UNIT * device.local_bytes // work.local_bytes)
+    waves = math.ceil(groups_per_unit / max(1.0, resident))
+
+    issue = groups_per_unit * occupied * slots * traits.simd / traits.lanes
+    latency = waves * (work.steps * rates.latency_cycles + slots * rates.dependent_cycles)
+    busy_units = min(units, math.ceil(items / group_size))
+    cache = work.traffic_bytes / (busy_units * rates.cache_bytes_per_cycle)
+    missed = min(1.0, work.footprint_bytes / traits.cache_bytes / 2)
+    memory = (work.footprint_bytes / units) * (
+        missed / rates.memory_bytes_per_cycle + (1 - missed) / rates.resident_bytes_per_cycle
+    )
+    cycles = (issue**_SOFTNESS + latency**_SOFTNESS + cache**_SOFTNESS + memory**_SOFTNESS) ** (1 / _SOFTNESS)
+    return float(rates.kernel_seconds + cycles / (traits.clock_mhz * 1e6))
+
+
+def tensor_bytes(problem: Problem) -> int:
+    """The least that any kernel must move."""
+    return (
+        math.prod(problem.input_shape) * ITEM_BYTES[problem.dtype]
+        + math.prod(problem.weights_shape) * ITEM_BYTES[problem.weights_type]
+        + math.prod(problem.output_shape) * ITEM_BYTES[problem.output_type]
+    )

@@ -1,0 +1,1 @@
+"""Convolutions computed straight from their definition, a block of outputs at a time."""

@@ -1,0 +1,60 @@
+"""The direct kernel whose vectors run along a row of pixels, for NCHW."""
+
+from collections.abc import Mapping
+
+from clpick.device import Device
+from clpick.errors import require
+from clpick.kernels.codegen.arithmetic import fastest
+from clpick.kernels.codegen.fragments import Tile
+from clpick.kernels.codegen.operands import as_product, conv_output, input_tensor
+from clpick.kernels.codegen.render import program
+from clpick.kernels.config import ceil_div, local_size
+from clpick.kernels.cost import Work, tensor_bytes
+from clpick.kernels.direct.sliding import sweep_of
+from clpick.kernels.plan import Launch, Plan
+from clpick.problem import ITEM_BYTES
+from clpick.problem import Conv2d
+
+
+def plan_row_block(conv: Conv2d, device: Device, config: Mapping[str, int]) -> Plan:
+    plan, math = Plan(), fastest(conv, device)
+    rows, columns, features = config["rows"], config["columns"], config["features"]
+    require(conv.product.n % features == 0, "the block's channels must divide those of a group")
+    sweep, tile = sweep_of(conv, config, 1, 1), Tile(rows * features, columns, columns)
+    sweep.check_size(features)
+    weights = sweep.pack_weights(plan, features, 1, device, broadcast=True)
+
+    down, across = conv.windows
+    blocks_down, blocks_across = ceil_div(down.outputs, rows), ceil_div(across.outputs, columns)
+    planes, pixels = conv.out_channels // features, as_product(conv).left
+    output = conv_output(
+        conv,
+        ((features, "c", 1), (rows, "h", 1)),
+        ((conv.batch, "n", 1), (planes, "c", features), (blocks_down, "h", rows)),
+        ((across.outputs, "w", 1),),
+    )
+    items = (blocks_down * blocks_across, planes, conv.batch)
+    width = columns if device.traits.simd > 1 else 1
+    sums, reads = tile.rows * columns // width, sweep.steps * sweep.inputs * columns // width
+    ragged = (across.outputs % columns > 0) / blocks_across
+    work = Work(
+        multiply_adds=conv.product.k * sums / max(1.0, math.sums_per_register),
+        loads=reads * min(2, across.stride) + conv.product.k * features / (1 if device.is_cpu else min(4, features)) + sums,
+        scattered=reads * width * (across.stride > 2) + tile.rows * columns * ragged + reads * (width < columns) / 2,
+        other=reads * (3 if pixels.bounds else 1) + 6 * sums + 4 * sweep.steps,
+        width=width,
+        steps=sweep.steps,
+        chains=sums,
+        registers=int((tile.rows + 2) * max(columns, device.traits.simd) / math.sums_per_register)
+        + sweep.taps * features * (device.traits.simd if device.is_cpu and rows > 1 else 1) // 2 + 10,
+        traffic_bytes=items[0] * items[1] * items[2] * ITEM_BYTES[conv.dtype] * reads * width / across.taps
+        / (config["local_y"] if conv.groups == 1 else 1),
+        footprint_bytes=tensor_bytes(conv),
+    )
+    require(work.registers <= 3 * device.traits.registers, "the block is far beyond the registers")
+    source = program(
+        "direct/row_block.cl.j2", sweep=sweep, tile=tile, math=math, input=input_tensor(conv), pixels=pixels,
+        weights=weights, output=output, blocks_down=blocks_down, blocks_across=blocks_across,
+    )
+    plan.add(Launch("direct_rows", source, ("input", weights.matrix.name, *output.arguments), items, local_size(config), work))
+    return plan

@@ -1,0 +1,1 @@
+"""Matrix products: three ways to multiply, and the candidates built on them."""

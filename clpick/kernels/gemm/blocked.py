@@ -1,0 +1,151 @@
+"""The register-blocked product, for devices whose local memory is only cache: Mali, phones and CPUs."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from math import gcd, prod
+
+from clpick.device import Device
+from clpick.errors import require
+from clpick.kernels.codegen.arithmetic import Arithmetic
+from clpick.kernels.codegen.fragments import PIXEL, Strip, Tile
+from clpick.kernels.codegen.indexing import WORD, Matrix
+from clpick.kernels.codegen.operands import Product
+from clpick.kernels.codegen.packing import Panels
+from clpick.kernels.codegen.render import program
+from clpick.kernels.config import SWITCH, Space, ceil_div, covering, local_default, local_size, local_space
+from clpick.kernels.cost import Work, launch_seconds
+from clpick.kernels.gemm.engine import Job, footprint_bytes, job_of
+from clpick.kernels.plan import Buffer, Launch, Plan
+from clpick.problem import ITEM_BYTES
+
+_LOAD_BYTES = 16  # the widest load of a GPU
+_CPU_PRIVATE_CACHE_BYTES = 2**19
+
+
+def space(job: Job, device: Device) -> Space:
+    _, m, n, k = job.shape
+    simd = device.traits.simd
+    if device.is_cpu:
+        columns = tuple(sorted({1, 4, 8, simd, 2 * simd, 3 * simd, 4 * simd}))
+        blocks = {"m0": covering((1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 13, 14), m), "n0": covering(columns, n), "k0": (1, 2, 4, 8)}
+        return blocks | {"rows_first": SWITCH} | local_space(device)
+    depths = (1, 2, 4, 8, 16) if job.item_bytes < 4 else (1, 2, 4, 8)
+    blocks = {"m0": covering((1, 2, 3, 4, 5, 6, 7, 8), m), "n0": covering((1, 2, 4, 8, 16), n), "k0": covering(depths, k)}
+    return blocks | {"rows_first": SWITCH} | local_space(device)
+
+
+def _presets(job: Job, device: Device) -> list[tuple[int, int, int]]:
+    """Blocks (m0, n0, k0) that stay in registers; the cost model picks among them."""
+    simd, vectors = device.traits.simd, device.traits.registers // device.traits.simd
+    if device.is_cpu and vectors < 32:
+        return [(6, 2 * simd, 4), (4, 3 * simd, 4), (5, 2 * simd, 4), (10, simd, 4)]
+    if device.is_cpu:
+        return [(6, 4 * simd, 4), (5, 4 * simd, 4), (4, 4 * simd, 4), (7, 3 * simd, 4), (8, 3 * simd, 4), (7, 2 * simd, 4), (8, 2 * simd, 4), (8, simd, 4)]
+    if device.architecture == "midgard":
+        return [(4, 4, 4), (2, 4, 4)]
+    if device.traits.fast_local_memory:
+        return [(8, 8, 4), (4, 8, 4), (4, 4, 4), (2, 4, 8), (1, 4, 8), (1, 1, 8)]
+    return [(4, 8, 4), (4, 4, 4), (2, 4, 4)] if job.sums_per_register > 1 else [(4, 4, 4), (2, 4, 4), (2, 2, 4)]
+
+
+@lru_cache(maxsize=1024)
+def default(job: Job, device: Device) -> Mapping[str, int]:
+    batches, m, n, k = job.shape
+    choices = space(job, device)
+
+    def config_of(preset: tuple[int, int, int]) -> dict[str, int]:
+        m0, n0, k0 = (min(size, choices[name][-1]) for name, size in zip(("m0", "n0", "k0"), preset, strict=True))
+        # A CPU keeps the smaller operand in its cache and streams the other.
+        rows_first = int(device.is_cpu and n * k > m * k / job.runs and 4 * n * k > _CPU_PRIVATE_CACHE_BYTES)
+        grid = (ceil_div(n, n0), ceil_div(m, m0))[:: -1 if rows_first else 1]
+        return {"m0": m0, "n0": n0, "k0": k0, "rows_first": rows_first, **local_default(device, *grid)}
+
+    def seconds(config: dict[str, int]) -> float:
+        items = batches * ceil_div(m, config["m0"]) * ceil_div(n, config["n0"])
+        return launch_seconds(_work(job, config, device), items, prod(local_size(config)), device)
+
+    return min(map(config_of, _presets(job, device)), key=seconds)
+
+
+def panels(config: Mapping[str, int]) -> Panels:
+    return Panels(config["n0"])
+
+
+def vector_width(columns: int, device: Device, sums_per_register: float = 1.0) -> int:
+    return gcd(columns, device.traits.simd if device.is_cpu else 8 if sums_per_register > 1 else 4)
+
+
+def widest_load(matrix: Matrix, device: Device, broadcast: bool) -> int:
+    """A CPU broadcasts a float32 straight from memory, which beats picking it out of a vector."""
+    if device.is_cpu:
+        return 1 if broadcast and matrix.dtype != "float16" else device.traits.simd
+    return _LOAD_BYTES // (WORD if matrix.words else ITEM_BYTES[matrix.dtype])
+
+
+def _work(job: Job, config: Mapping[str, int], device: Device, gathered: float = 0.0, scattered_output: bool = False) -> Work:
+    """`gathered` is the elements of each step that are loaded one by one."""
+    batches, m, n, k = job.shape
+    m0, n0, k0 = config["m0"], config["n0"], config["k0"]
+    width = vector_width(n0, device) if device.traits.simd > 1 else 1
+    vectors = m0 * n0 // width
+    per_load = _LOAD_BYTES // job.item_bytes
+    loads = m0 + n0 / width if device.is_cpu else m0 / min(k0, per_load) + n0 / min(n0 * k0, per_load)
+    row_blocks, column_blocks = ceil_div(m, m0), ceil_div(n, n0)
+    sharing_left, sharing_right = local_size(config)[:2][:: -1 if config["rows_first"] else 1]
+    left_bytes, right_bytes = job.item_bytes * m * k / job.runs, job.item_bytes * n * k
+    if not device.is_cpu:
+        traffic = left_bytes * job.runs * ceil_div(column_blocks, sharing_left) + right_bytes * ceil_div(row_blocks, sharing_right)
+    elif config["rows_first"]:
+        passes = row_blocks if right_bytes / column_blocks > _CPU_PRIVATE_CACHE_BYTES else 1
+        traffic = left_bytes * (column_blocks if left_bytes > _CPU_PRIVATE_CACHE_BYTES else 1) + right_bytes * passes
+    else:
+        traffic = left_bytes + right_bytes * (row_blocks if right_bytes > _CPU_PRIVATE_CACHE_BYTES else 1)
+    live = n0 + width if device.is_cpu else m0 * min(k0, per_load) + n0 + 2 * m0 + 6
+    return Work(
+        multiply_adds=k * vectors / max(1.0, job.sums_per_register),
+        loads=k * loads + vectors,
+        scattered=k * gathered + (m0 * n0 if scattered_output else 0),
+        other=job.runs * m0 * (8 if job.runs > 1 else 2) + k / k0 * (1 if device.is_cpu else m0 + 2) + 3 * vectors,
+        width=width,
+        steps=k / k0,
+        chains=vectors,
+        registers=int(m0 * n0 * (device.traits.simd / width) / job.sums_per_register) + live,
+        traffic_bytes=batches * traffic,
+        footprint_bytes=footprint_bytes(job),
+    )
+
+
+def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int], device: Device) -> None:
+    left, right, output = product
+    m0, n0, k0 = config["m0"], config["n0"], config["k0"]
+    depth = min(left.columns.size, right.columns.size)
+    run = left.run if left.name == "input" and left.run < left.columns.size else depth
+    job = job_of(product, math, run)
+    width = vector_width(n0, device, math.sums_per_register)
+    tile = Tile(m0, n0, width, right.zero_point if right.words else 0)
+    step = k0 if job.runs == 1 else gcd(k0, run)
+    strips = (
+        Strip("a", left, m0, widest_load(left, device, broadcast=True), step),
+        Strip("b", right, n0, widest_load(right, device, broadcast=False), step),
+    )
+    if right.space == "image":
+        require(strips[1].alignment % PIXEL == right.columns.offset(k0) % PIXEL == 0, "blocks in an image must start on a pixel")
+    arguments = [left.name, right.name]
+    if left.bounds:  # rows in the padding point here, so the inner loop needs no test
+        elements = ((run - 1) * left.columns.step + 1) * (WORD if left.words else 1)
+        plan.buffers.append(Buffer("padding", left.dtype, elements, fill=left.zero_point))
+        arguments.append("padding")
+    gathered = 0.0
+    if right.name in ("input", "weights") and (right.rows.step != 1 or right.rows.size % width):
+        gathered += n0 if right.rows.step != 1 and right.columns.step != 1 else n0 / 2
+    if left.name == "input" and left.columns.step != 1:
+        gathered += m0 / 8
+    work = _work(job, config, device, gathered, not output.matrix.is_contiguous(width))
+    require(work.registers <= 2 * device.traits.registers, f"a block of {m0} x {n0} x {k0} is far beyond the registers")
+    source = program(
+        "gemm/blocked.cl.j2", left=strips[0], right=strips[1], output=output, math=math, tile=tile,
+        k0=k0, run=run, runs=job.runs, rows_first=config["rows_first"],
+    )
+    grid = (ceil_div(job.shape.n, n0), ceil_div(job.shape.m, m0))[:: -1 if config["rows_first"] else 1]
+    items = (grid[0], grid[1], job.shape.batches)
+    plan.add(Launch("multiply_blocked", source, (*arguments, *output.arguments), items, local_size(config), work))

@@ -1,0 +1,198 @@
+"""The candidates that are one product: they differ in the engine and in which operands they pack."""
+
+from collections.abc import Mapping
+
+from clpick.device import Device
+from clpick.errors import require
+from clpick.kernels import key as keys
+from clpick.kernels.candidate import Candidate
+from clpick.kernels.codegen import arithmetic
+from clpick.kernels.codegen.indexing import WORD, Matrix
+from clpick.kernels.codegen.operands import Product, as_product
+from clpick.kernels.codegen.packing import Panels, in_words, into_image, pack
+from clpick.kernels.config import SWITCH, Config, Space, ceil_div, covering, local_default, local_space
+from clpick.kernels.gemm import blocked, tiled
+from clpick.kernels.gemm.engine import Engine, Job
+from clpick.kernels.plan import Plan
+from clpick.problem import ITEM_BYTES
+from clpick.problem import Conv2d, Problem
+
+# A 1x1 convolution without padding is a GEMM whose rows are pixels.
+ANY_GEMM = keys.key(keys.ANY_CONVOLUTION - {"padding", "dilation"}, "gemm", keys.GEMM_FORMS)
+POINTWISE_ONLY = "Convolutions: 1x1 filters."
+
+
+def require_pointwise(problem: Problem) -> None:
+    require(not isinstance(problem, Conv2d) or problem.kernel_size == (1, 1), "runs only 1x1 convolutions")
+
+
+class OneProduct(Candidate[Problem]):
+    """Packs the weights for the engine, and reads the input where it lies."""
+
+    engine: Engine | None = None  # None leaves it to the device
+    packs_input = False
+    pointwise = False
+
+    def check(self, problem: Problem, device: Device) -> None:
+        if self.pointwise:
+            require_pointwise(problem)
+        if self._engine(device) is tiled:
+            arithmetic.require_short_sum(problem)
+
+    def space(self, problem: Problem, device: Device) -> Space:
+        space = self._engine(device).space(self._job(problem, device), device)
+        if self._dot(problem, device):
+            space["dot"] = SWITCH
+        return space | (local_space(device, "pack_") if self.packs_input else {})
+
+    def default(self, problem: Problem, device: Device) -> Mapping[str, int]:
+        config = dict(self._engine(device).default(self._job(problem, device), device))
+        if self._dot(problem, device):
+            config["dot"] = 1
+        if self.packs_input:
+            config |= local_default(device, ceil_div(problem.product.k, 4), problem.product.m, "pack_", wide=True)
+        return config
+
+    def plan(self, problem: Problem, device: Device, config: Config) -> Plan:
+        plan, (left, right, output) = Plan(), as_product(problem)
+        word = WORD if config.get("dot") else 1
+        if self.packs_input:
+            left = pack(plan, left, self.input_panels(config)._replace(word=word), problem, device, config)
+        product = Product(left, self.weights(plan, right, word, problem, device, config), output)
+        math = self._arithmetic(problem, device)
+        if config.get("dot"):
+            math = math._replace(dot=self._dot(problem, device))
+            require(math.dot, "no dot-product instruction fits this problem")
+            product = in_words(plan, product, problem, device)
+        if self._swaps(problem, device):
+            product = product.transposed()
+        self._engine(device).add(plan, product, math, config, device)
+        return plan
+
+    def input_panels(self, config: Config) -> Panels:
+        return Panels(1)
+
+    def weights(self, plan: Plan, weights: Matrix, word: int, problem: Problem, device: Device, config: Config) -> Matrix:
+        engine = self._engine(device)
+        if engine is tiled and not problem.constant_weights and word == 1 and isinstance(problem.zero_points[1], int):
+            return weights  # staging reads any layout, so packing on every call would only cost
+        panels = Panels(config["m0"]) if engine is blocked and self._swaps(problem, device) else engine.panels(config)
+        return pack(plan, weights, panels._replace(word=word), problem, device)
+
+    def _engine(self, device: Device) -> Engine:
+        return self.engine or (tiled if device.traits.fast_local_memory else blocked)
+
+    def _swaps(self, problem: Problem, device: Device) -> bool:
+        """Whether to compute the transposed product, so that vectors run along an NCHW output's pixels."""
+        along_rows = as_product(problem).output.matrix.rows.step == 1 and problem.product.n > 1
+        return along_rows and self._engine(device) is tiled and not self._dot(problem, device)
+
+    def _dot(self, problem: Problem, device: Device) -> str | None:
+        readable = self.packs_input or as_product(problem).left.has_words
+        return arithmetic.dot_instruction(problem, device) if readable else None
+
+    def _arithmetic(self, problem: Problem, device: Device) -> arithmetic.Arithmetic:
+        choose = arithmetic.full_precision if self._engine(device) is tiled else arithmetic.fastest
+        return choose(problem, device)
+
+    def _job(self, problem: Problem, device: Device) -> Job:
+        shape, item_bytes = problem.product, ITEM_BYTES[problem.weights_type]
+        runs = 1 if self.packs_input else shape.k // as_product(problem).left.run
+        if self._swaps(problem, device):
+            shape = shape._replace(m=shape.n, n=shape.m)
+        if self._dot(problem, device):
+            shape, item_bytes = shape._replace(k=ceil_div(shape.k, WORD)), WORD
+        return Job(shape, runs, item_bytes, self._arithmetic(problem, device).sums_per_register)
+
+
+class ImplicitGemmBlocked(OneProduct):
+    name = "implicit_gemm_blocked"
+    summary = "Convolution as a register-blocked product with packed weights; no local memory."
+    key = keys.ANY_CONVOLUTION
+    engine = blocked
+
+
+class ImplicitGemmTiled(OneProduct):
+    name = "implicit_gemm_tiled"
+    summary = "Convolution as a product tiled in local memory, with split-K."
+    limits = "At most 131072 floats in a sum."
+    key = keys.ANY_CONVOLUTION
+    engine = tiled
+
+
+class Im2colGemm(OneProduct):
+    name = "im2col_gemm"
+    summary = "Copies every window into a matrix, then multiplies."
+    limits = "The matrix must fit one allocation."
+    key = keys.ANY_CONVOLUTION
+    packs_input = True
+
+
+class GemmTiled(OneProduct):
+    name = "gemm_tiled"
+    summary = "Product tiled in local memory, with split-K."
+    limits = f"{POINTWISE_ONLY} {ImplicitGemmTiled.limits}"
+    key = ANY_GEMM
+    engine = tiled
+    pointwise = True
+
+
+class GemmNative(OneProduct):
+    name = "gemm_native"
+    summary = "Register-blocked product of both operands as they lie; no scratch."
+    limits = POINTWISE_ONLY
+    key = ANY_GEMM - {"channel_zero_points"}
+    engine = blocked
+    pointwise = True
+
+    def weights(self, plan: Plan, weights: Matrix, word: int, problem: Problem, device: Device, config: Config) -> Matrix:
+        return weights
+
+    def _dot(self, problem: Problem, device: Device) -> str | None:
+        return super()._dot(problem, device) if as_product(problem).right.has_words else None
+
+
+class GemmReshapedRhs(OneProduct):
+    name = "gemm_reshaped_rhs"
+    summary = "Register-blocked product with the right-hand side reshaped, optionally into an image."
+    limits = POINTWISE_ONLY
+    key = ANY_GEMM
+    engine = blocked
+    pointwise = True
+
+    def space(self, problem: Problem, device: Device) -> Space:
+        space = super().space(problem, device)
+        if device.is_cpu:  # one block to a panel, read front to back, is all that a prefetcher wants
+            return space
+        space |= {"h0": covering((1, 2, 4, 8, 16), problem.product.n // 4), "interleave_rhs": SWITCH, "transpose_rhs": SWITCH}
+        return space | ({"image": SWITCH} if "images" in device.features and not problem.is_integer else {})
+
+    def default(self, problem: Problem, device: Device) -> Mapping[str, int]:
+        config = dict.fromkeys(self.space(problem, device), 0) | dict(super().default(problem, device))
+        if not device.is_cpu:  # neighbouring work-items then read one cache line together
+            config |= {"h0": min(4, self.space(problem, device)["h0"][-1]), "interleave_rhs": 1}
+        return config
+
+    def weights(self, plan: Plan, weights: Matrix, word: int, problem: Problem, device: Device, config: Config) -> Matrix:
+        blocks, transposed = config.get("h0", 1), bool(config.get("transpose_rhs"))
+        depth = config["k0"] if blocks > 1 or transposed else 1
+        panels = Panels(config["n0"], depth, blocks, bool(config.get("interleave_rhs")), transposed, word)
+        packed = pack(plan, weights, panels, problem, device)
+        return into_image(plan, packed, problem, device) if config.get("image") else packed
+
+
+class GemmReshaped(GemmReshapedRhs):
+    name = "gemm_reshaped"
+    summary = "Register-blocked product with both sides reshaped, the left one on every call."
+    packs_input = True
+
+    def space(self, problem: Problem, device: Device) -> Space:
+        blocks = (1,) if device.is_cpu else covering((1, 2, 4, 8, 16), problem.product.m // 4)
+        return super().space(problem, device) | {"v0": blocks, "interleave_lhs": SWITCH[: len(blocks)], "transpose_lhs": SWITCH}
+
+    def default(self, problem: Problem, device: Device) -> Mapping[str, int]:
+        pixels_adjacent = as_product(problem).left.rows.step == 1
+        return {**super().default(problem, device), "v0": 1, "transpose_lhs": int(pixels_adjacent)}
+
+    def input_panels(self, config: Config) -> Panels:
+        return Panels(config["m0"], config["k0"], config["v0"], bool(config["interleave_lhs"]), not config["transpose_lhs"])

@@ -1,0 +1,46 @@
+"""What candidates need from a way to multiply matrices."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+from clpick.device import Device
+from clpick.kernels.codegen.arithmetic import Arithmetic
+from clpick.kernels.codegen.operands import Product
+from clpick.kernels.codegen.packing import Panels
+from clpick.kernels.config import Space
+from clpick.kernels.plan import Plan
+from clpick.problem import ITEM_BYTES
+from clpick.problem import ProductShape
+
+
+class Job(NamedTuple):
+    """The little about a product that its block sizes depend on."""
+
+    shape: ProductShape
+    runs: int = 1  # into which the left operand's depth is broken
+    item_bytes: int = 4
+    sums_per_register: float = 1.0
+
+
+class Engine(Protocol):
+    def space(self, job: Job, device: Device) -> Space: ...
+
+    def default(self, job: Job, device: Device) -> Mapping[str, int]: ...
+
+    def panels(self, config: Mapping[str, int]) -> Panels:
+        """The layout that it reads the right operand best in."""
+
+    def add(self, plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int], device: Device) -> None:
+        """Adds the launches that compute the product."""
+
+
+def job_of(product: Product, math: Arithmetic, run: int) -> Job:
+    left, right, output = product
+    depth = min(left.columns.size, right.columns.size)
+    shape = ProductShape(output.matrix.batch.size, output.matrix.rows.size, output.matrix.columns.size, depth)
+    return Job(shape, max(1, depth // run), 4 if right.words else ITEM_BYTES[right.dtype], math.sums_per_register)
+
+
+def footprint_bytes(job: Job) -> float:
+    batches, m, n, k = job.shape
+    return batches * job.item_bytes * (m * k / job.runs + n * k + m * n)

@@ -1,0 +1,154 @@
+"""The product tiled in local memory, with split-K, for desktop GPUs."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from math import gcd
+
+from clpick.device import Device
+from clpick.errors import require
+from clpick.kernels.codegen.arithmetic import Arithmetic
+from clpick.kernels.codegen.fragments import Tile
+from clpick.kernels.codegen.indexing import Axis, axis
+from clpick.kernels.codegen.operands import Product
+from clpick.kernels.codegen.packing import Panels
+from clpick.kernels.codegen.render import program
+from clpick.kernels.config import Space, ceil_div, covering
+from clpick.kernels.cost import Work, launch_seconds
+from clpick.kernels.gemm.engine import Job, footprint_bytes, job_of
+from clpick.kernels.gemm.staging import CHUNK, Stage
+from clpick.kernels.plan import Buffer, Launch, Plan
+
+_PARAMETERS = ("m0", "n0", "items_m", "items_n", "tile_k", "slices")
+_PRESETS = (
+    (8, 8, 16, 16, 16, 1),
+    (8, 8, 16, 8, 16, 1),
+    (8, 8, 8, 8, 16, 2),
+    (8, 4, 8, 16, 16, 1),
+    (4, 4, 16, 16, 32, 1),
+    (4, 4, 16, 8, 32, 2),
+    (4, 4, 8, 8, 32, 4),
+    (4, 4, 4, 8, 64, 8),
+    (2, 2, 8, 8, 16, 1),
+)
+_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+_MOST_STAGED_REGISTERS = 48
+
+
+def space(job: Job, device: Device) -> Space:
+    _, m, n, k = job.shape
+    return {
+        "m0": covering((1, 2, 4, 8, 12), m),
+        "n0": covering((1, 2, 4, 8, 12), n),
+        "items_m": covering((2, 4, 8, 16, 32), m),
+        "items_n": covering((2, 4, 8, 16, 32), n),
+        "tile_k": covering((4, 8, 16, 32, 64), k),
+        "slices": (1, 2, 4, 8),
+        "split_k": tuple(split for split in _SPLITS if split == 1 or split * 16 <= k),
+    }
+
+
+@lru_cache(maxsize=1024)
+def default(job: Job, device: Device) -> Mapping[str, int]:
+    choices = space(job, device)
+
+    def with_split(preset: tuple[int, ...]) -> dict[str, int]:
+        config = {name: min(size, choices[name][-1]) for name, size in zip(_PARAMETERS, preset, strict=True)}
+        config["slices"] = min(config["slices"], config["tile_k"])
+        # Enough work-groups for every compute unit, but none with only a step or two to do.
+        most = min(2 * device.compute_units / _tiles(job, config), job.shape.k / config["tile_k"] / 3)
+        return config | {"split_k": max(split for split in choices["split_k"] if split <= max(1, most))}
+
+    def seconds(config: dict[str, int]) -> float:
+        work, size = _work(job, config), _group_size(config)
+        if size > device.max_group_size or work.local_bytes > device.local_bytes:
+            return float("inf")
+        return launch_seconds(work, _tiles(job, config) * config["split_k"] * size, size, device)
+
+    return min(map(with_split, _PRESETS[-1:] if device.is_cpu else _PRESETS), key=seconds)
+
+
+def panels(config: Mapping[str, int]) -> Panels:
+    """Panels of one width suit every tile, so a change of tile does not pack again."""
+    return Panels(32)
+
+
+def _group_size(config: Mapping[str, int]) -> int:
+    return config["items_m"] * config["items_n"] * config["slices"]
+
+
+def _tiles(job: Job, config: Mapping[str, int]) -> int:
+    batches, m, n, _ = job.shape
+    return batches * ceil_div(m, config["m0"] * config["items_m"]) * ceil_div(n, config["n0"] * config["items_n"])
+
+
+def _work(job: Job, config: Mapping[str, int], loads: float | None = None, scattered_output: bool = False) -> Work:
+    """`loads` are a work-item's for each step, if they are not all vectors."""
+    m0, n0, items_m, items_n, tile_k, slices = (config[name] for name in _PARAMETERS)
+    rows, columns, split = m0 * items_m, n0 * items_n, config["split_k"]
+    steps = ceil_div(ceil_div(job.shape.k, tile_k), split)
+    staged = (rows + columns) * tile_k / _group_size(config)
+    loads = loads or staged / CHUNK
+    own_depth, stores = steps * tile_k / slices, m0 * n0 / gcd(n0, CHUNK)
+    parts = stores * (split + 1) if split > 1 else 0
+    groups = _tiles(job, config) * split
+    return Work(
+        multiply_adds=own_depth * m0 * n0,
+        loads=steps * loads + (stores + parts / split) / slices,
+        local_loads=own_depth * (ceil_div(m0, CHUNK) + ceil_div(n0, CHUNK)) + steps * staged / 2 + stores * (slices > 1),
+        scattered=m0 * n0 / slices if scattered_output else 0,
+        other=steps * (10 + loads * (10 if job.runs > 1 else 4)) + 10 * stores,
+        steps=steps + 1 + (3 + parts / 16 if split > 1 else 0),
+        barriers=steps + 2 * (slices > 1),
+        registers=int(m0 * n0 + 2 * (m0 + n0) + 1.5 * staged + 20),
+        local_bytes=4 * max(2 * tile_k * (rows + columns + 4 * CHUNK), (slices - 1) * rows * columns),
+        traffic_bytes=groups * (job.item_bytes * (rows + columns) * steps * tile_k + 4 * rows * columns * (1 + (split > 1))),
+        footprint_bytes=footprint_bytes(job),
+    )
+
+
+def _worker_axes(items_m: int, items_n: int) -> tuple[Axis, Axis]:
+    """A warp covers 4 x 8 work-items, the shape that reads the fewest distinct values."""
+    across = min(items_n, 8)
+    down = min(items_m, 32 // across)
+    sizes = (items_m // down, items_n // across, down, across)
+    return axis(*zip(sizes, (down, 0, 1, 0), strict=True)), axis(*zip(sizes, (0, across, 0, 1), strict=True))
+
+
+def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int], device: Device) -> None:
+    m0, n0, items_m, items_n, tile_k, slices = (config[name] for name in _PARAMETERS)
+    require(tile_k % slices == 0, "the slices must share a tile's depth equally")
+    job, size = job_of(product, math, product.left.run), _group_size(config)
+    if product.left.name != "input":
+        job = job._replace(runs=1)
+    left = Stage("a", product.left, m0, items_m, tile_k, size)
+    right = Stage("b", product.right, n0, items_n, tile_k, size)
+    staged = left.loads * left.width + right.loads * right.width
+    require(staged <= _MOST_STAGED_REGISTERS, "too few work-items to fetch a tile in registers")
+    share = ceil_div(ceil_div(job.shape.k, tile_k), config["split_k"]) * tile_k
+    split, tiles = ceil_div(job.shape.k, share), _tiles(job, config)
+    counted = split > 1 and "ptx" in device.features
+    tile = Tile(m0, n0, right.chunk, product.right.zero_point if product.right.words else 0)
+    work = _work(job, {**config, "split_k": split}, left.loads + right.loads, product.output.matrix.columns.step != 1)
+    worker_row, worker_column = _worker_axes(items_m, items_n)
+    source = program(
+        "gemm/tiled.cl.j2", left=left, right=right, output=product.output, math=math, tile=tile, tile_k=tile_k,
+        slices=slices, workers=items_m * items_n, worker_row=worker_row, worker_column=worker_column,
+        depth=job.shape.k, split=split, share=share, counted=counted, local_elements=work.local_bytes // 4,
+        tiles=tiles // job.shape.batches, tiles_n=ceil_div(job.shape.n, right.rows),
+    )
+    arguments = [product.left.name, product.right.name]
+    if split > 1:
+        dtype = "int32" if math.sum == "int" else "float32"
+        plan.buffers.append(Buffer("partials", dtype, tiles * split * left.rows * right.rows))
+        arguments.append("partials")
+    if counted:
+        plan.buffers.append(Buffer("arrivals", "int32", tiles, fill=0))
+        arguments.append("arrivals")
+
+    def launch(kernel: str, names: list[str], group: int, parts: int, effort: Work) -> None:
+        items = (tiles // job.shape.batches * group, parts, job.shape.batches)
+        plan.add(Launch(kernel, source, (*names, *product.output.arguments), items, (group, 1, 1), effort, True))
+
+    launch("multiply_tiled", arguments, size, split, work)
+    if split > 1 and not counted:
+        launch("add_parts", ["partials"], size // slices, 1, Work(loads=split * len(tile.sums), steps=split))

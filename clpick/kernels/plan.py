@@ -1,0 +1,134 @@
+"""A plan: everything needed to run one kernel on one problem, as plain data."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from clpick.device import Device
+from clpick.errors import require
+from clpick.kernels.config import round_up
+from clpick.kernels.cost import Work
+from clpick.problem import ITEM_BYTES
+
+MOST_ELEMENTS = 2**31 - 2**20  # kernels index with 32 bits, and blocks overhang their tensor a little
+CALLER_BUFFERS = ("input", "weights", "bias", "scale", "output")
+
+Size = tuple[int, int, int]
+
+
+class Buffer(NamedTuple):
+    """Memory that the plan owns. Without a `fill`, its contents start undefined."""
+
+    name: str
+    dtype: str
+    elements: int
+    fill: int | tuple[int, ...] | None = None
+    image_size: tuple[int, int] | None = None  # in RGBA pixels, if it is a 2D image
+
+    @property
+    def nbytes(self) -> int:
+        return self.elements * ITEM_BYTES[self.dtype]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel of one program. `arguments` name the plan's buffers or `CALLER_BUFFERS`.
+
+    `program` is OpenCL C, or a function that renders it: ranking reads plans but never their source.
+    The kernel must ignore work-items beyond `items`, unless it has a `fixed_local_size`.
+    """
+
+    kernel: str
+    program: str | Callable[[], str]
+    arguments: tuple[str, ...]
+    items: Size
+    local_size: Size
+    work: Work | None = None
+    fixed_local_size: bool = False
+
+    @cached_property
+    def source(self) -> str:
+        return self.program if isinstance(self.program, str) else self.program()
+
+    @property
+    def global_size(self) -> tuple[int, ...]:
+        return tuple(map(round_up, self.items, self.local_size))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        sizes = (self.items, self.local_size)
+        return Launch, (self.kernel, self.source, self.arguments, *sizes, self.work, self.fixed_local_size)
+
+
+@dataclass
+class Plan:
+    """`prepare` runs once for a set of weights, then `launches` for each call, all in order."""
+
+    launches: list[Launch] = field(default_factory=list)
+    prepare: list[Launch] = field(default_factory=list)
+    buffers: list[Buffer] = field(default_factory=list)
+
+    def add(self, launch: Launch, once: bool = False) -> None:
+        (self.prepare if once else self.launches).append(launch)
+
+    @property
+    def source(self) -> str:
+        return "\n".join(launch.source for launch in self.prepare + self.launches)
+
+    @property
+    def digest(self) -> str:
+        """Changes whenever anything that runs changes."""
+        launches = [
+            [(one.kernel, one.source, one.arguments, one.items, one.local_size) for one in stage]
+            for stage in (self.prepare, self.launches)
+        ]
+        return hashlib.sha256(repr((launches, list(map(tuple, self.buffers)))).encode()).hexdigest()[:16]
+
+    @property
+    def scratch(self) -> list[Buffer]:
+        """What each call needs besides its tensors and the prepared weights."""
+        per_call = names_used(self.launches) - names_used(self.prepare)
+        return [buffer for buffer in self.buffers if buffer.name in per_call]
+
+    @property
+    def scratch_bytes(self) -> int:
+        return sum(buffer.nbytes for buffer in self.scratch)
+
+    def check_limits(self, device: Device) -> None:
+        for buffer in self.buffers:
+            check_buffer(buffer, device)
+        for launch in self.prepare + self.launches:
+            size = launch.local_size
+            require(
+                math.prod(size) <= device.max_group_size and all(map(int.__le__, size, device.max_item_sizes)),
+                f"a work-group of {size} is larger than the device allows",
+            )
+            local_bytes = launch.work.local_bytes if launch.work else 0
+            require(
+                local_bytes <= device.local_bytes,
+                f"needs {local_bytes} bytes of local memory; the device has {device.local_bytes}",
+            )
+
+
+def names_used(launches: Iterable[Launch]) -> set[str]:
+    return {name for launch in launches for name in launch.arguments}
+
+
+def check_buffer(buffer: Buffer, device: Device) -> None:
+    require(
+        buffer.elements <= MOST_ELEMENTS,
+        f"the {buffer.name} buffer has {buffer.elements} elements, too many for 32-bit indices",
+    )
+    require(
+        buffer.nbytes <= device.max_allocation,
+        f"the {buffer.name} buffer needs {buffer.nbytes} bytes; the largest allocation is {device.max_allocation}",
+    )
+    if buffer.image_size:
+        require(
+            all(map(int.__le__, buffer.image_size, device.max_image_size)),
+            f"an image of {buffer.image_size} pixels is beyond the device's {device.max_image_size}",
+        )

@@ -1,0 +1,1 @@
+"""Winograd convolution: fewer multiplications, paid for with transforms of the input and the output."""

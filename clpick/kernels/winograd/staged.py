@@ -1,0 +1,111 @@
+"""Winograd in three launches: input transform, one product for each position, output transform."""
+
+from collections.abc import Mapping
+from math import gcd, prod
+
+from clpick.device import Device
+from clpick.kernels.codegen.arithmetic import Arithmetic, full_precision
+from clpick.kernels.codegen.indexing import Matrix, axis
+from clpick.kernels.codegen.operands import Output, Product
+from clpick.kernels.codegen.packing import allocate
+from clpick.kernels.codegen.render import program
+from clpick.kernels.config import Config, Space, ceil_div, covering, local_default, local_size, local_space, round_up
+from clpick.kernels.cost import Work
+from clpick.kernels.gemm import blocked, tiled
+from clpick.kernels.gemm.engine import Engine, Job
+from clpick.kernels.plan import Launch, Plan
+from clpick.kernels.winograd.tiling import Tiling, Winograd
+from clpick.problem import ITEM_BYTES, Conv2d, ProductShape
+
+_CACHE_LINE = 16  # floats
+
+
+def _engine(device: Device) -> Engine:
+    return tiled if device.traits.fast_local_memory else blocked
+
+
+def _tiles_first(conv: Conv2d, device: Device) -> bool:
+    """A desktop GPU needs its scratch in the tensor's own order for both sides of a transform to coalesce."""
+    return conv.layout == "nchw" and device.traits.fast_local_memory
+
+
+def _stages(conv: Conv2d) -> dict[str, int]:
+    return {"input": conv.in_channels, "output": conv.out_channels}
+
+
+class StagedWinograd(Winograd):
+    summary = "Input transform, batched product and output transform, with filters transformed once."
+
+    def _job(self, conv: Conv2d, device: Device) -> Job:
+        tiling = Tiling(conv, self.tile)
+        m, n = (tiling.tiles, conv.product.n)[:: -1 if _tiles_first(conv, device) else 1]
+        return Job(ProductShape(tiling.positions * conv.groups, m, n, conv.weights_shape[1]))
+
+    def space(self, problem: Conv2d, device: Device) -> Space:
+        space = _engine(device).space(self._job(problem, device), device)
+        for stage, channels in _stages(problem).items():
+            counts = (4, 8, 16, 32, 64, 128, 256) if device.is_cpu else (1, 2, 4)
+            space |= {f"{stage}_channels": covering(counts, channels)} | local_space(device, f"{stage}_")
+        return space
+
+    def default(self, problem: Conv2d, device: Device) -> Mapping[str, int]:
+        config, tiling = dict(_engine(device).default(self._job(problem, device), device)), Tiling(problem, self.tile)
+        choices = self.space(problem, device)
+        # A GPU's work-item holds a whole patch for each channel, so only small patches leave room for vectors.
+        roomy = problem.layout == "nhwc" and 2 * tiling.positions <= 0.6 * device.traits.registers
+        for stage, channels in _stages(problem).items():
+            count = min(64 if device.is_cpu else 2 if roomy else 1, choices[f"{stage}_channels"][-1])
+            grid = (ceil_div(channels, count), tiling.tiles)[:: -1 if _tiles_first(problem, device) else 1]
+            config |= {f"{stage}_channels": count} | local_default(device, *grid, f"{stage}_", wide=True)
+        return config
+
+    def plan(self, problem: Conv2d, device: Device, config: Config) -> Plan:
+        plan, tiling, engine = Plan(), Tiling(problem, self.tile), _engine(device)
+        filters = tiling.add_filter_transform(plan, engine.panels(config), device)
+        patches, left = _scratch(plan, "patches", tiling, problem.in_channels, device)
+        products, result = _scratch(plan, "products", tiling, problem.out_channels, device)
+        product = Product(left, filters, Output(result))
+        plan.add(_transform("input", tiling, patches, config, device))
+        engine.add(plan, product.transposed() if _tiles_first(problem, device) else product, Arithmetic("float"), config, device)
+        plan.add(_transform("output", tiling, products, config, device))
+        return plan
+
+
+def _scratch(plan: Plan, name: str, tiling: Tiling, channels: int, device: Device) -> tuple[Matrix, Matrix]:
+    """One buffer, as the transforms see it and as the product does, which has each group as a batch."""
+    tiles, groups = tiling.tiles, tiling.conv.groups
+    if _tiles_first(tiling.conv, device):
+        tile_step, channel_step = 1, round_up(tiles, 4)
+    else:
+        tile_step, channel_step = channels, 1
+    # An extra line keeps a patch's positions out of one set of a CPU's cache.
+    position = (tiling.positions, max(tiles * tile_step, channels * channel_step) + _CACHE_LINE * device.is_cpu)
+    rows, per_group = axis((tiles, tile_step)), channels // groups
+    whole = allocate(plan, Matrix(name, "float32", axis(position), rows, axis((channels, channel_step))))
+    batches = axis(position, (groups, per_group * channel_step))
+    return whole, whole._replace(batch=batches, columns=axis((per_group, channel_step)))
+
+
+def _transform(stage: str, tiling: Tiling, scratch: Matrix, config: Config, device: Device) -> Launch:
+    conv, channels, is_input = tiling.conv, config[f"{stage}_channels"], stage == "input"
+    width, tiles_first = gcd(channels, max(4, device.traits.simd)), _tiles_first(conv, device)
+    grid = (ceil_div(scratch.columns.size, channels), tiling.tiles)[:: -1 if tiles_first else 1]
+    pixels = tiling.positions if is_input else prod(tiling.tile)
+    lanes = width if device.traits.simd > 1 else 1
+    moved = 4 * scratch.elements + ITEM_BYTES[conv.dtype] * prod(conv.input_shape if is_input else conv.output_shape)
+    work = Work(
+        loads=(tiling.positions + pixels) * channels / width,
+        scattered=pixels * channels * (conv.layout == "nchw") / (2 if tiles_first else 1),
+        other=(tiling.operations[not is_input] + 3 * pixels) * channels / lanes,
+        width=lanes,
+        steps=2,
+        registers=tiling.positions * width // (2 if device.is_cpu else 1) + 16,
+        traffic_bytes=moved,
+        footprint_bytes=moved,
+    )
+    source = program(
+        "winograd/staged.cl.j2", stage=stage, tiling=tiling, scratch=scratch, math=full_precision(conv, device),
+        channels=channels, width=width, tiles_first=tiles_first,
+    )
+    arguments = ("input", scratch.name) if is_input else (scratch.name, *tiling.output.arguments)
+    return Launch(f"transform_{stage}", source, arguments, (grid[0], grid[1], 1), local_size(config, f"{stage}_"), work)

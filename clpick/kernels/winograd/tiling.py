@@ -1,0 +1,120 @@
+"""A convolution cut into Winograd tiles, and what every Winograd candidate does alike."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from clpick.device import Device
+from clpick.errors import require
+from clpick.kernels import key as keys
+from clpick.kernels.candidate import Candidate
+from clpick.kernels.codegen.arithmetic import full_precision
+from clpick.kernels.codegen.indexing import Matrix
+from clpick.kernels.codegen.operands import Output, Walk, conv_output, input_tensor, weights_tensor
+from clpick.kernels.codegen.packing import Panels, allocate, once_local_size
+from clpick.kernels.codegen.render import program
+from clpick.kernels.config import ceil_div
+from clpick.kernels.plan import Launch, Plan
+from clpick.kernels.winograd.matrices import Table, Terms, amplification, operations, statements, transform
+from clpick.problem import Conv2d
+
+Pair = tuple[int, int]
+
+# Simulated in float32, the error is this times the amplification times the square root of the channels.
+_ERROR_PER_ROOT_CHANNEL = 1.9e-8
+_ALLOWED_ERROR = {"float32": 1.3e-5, "float16": 3e-4}  # leaves room for data and for rounding the result
+
+
+class Pass(NamedTuple):
+    """A transform along one axis, as assignments."""
+
+    inputs: int
+    outputs: int
+    statements: tuple[tuple[str, Terms], ...]
+
+
+class Tiling(NamedTuple):
+    conv: Conv2d
+    tile: Pair
+
+    @property
+    def axes(self) -> tuple[Pair, Pair]:
+        """Outputs and taps, down and then across."""
+        return (self.tile[0], self.conv.windows[0].taps), (self.tile[1], self.conv.windows[1].taps)
+
+    @property
+    def patch(self) -> Pair:
+        return sum(self.axes[0]) - 1, sum(self.axes[1]) - 1
+
+    @property
+    def positions(self) -> int:
+        return self.patch[0] * self.patch[1]
+
+    @property
+    def tiles(self) -> int:
+        return math.prod(count for count, _, _ in self._walk)
+
+    @property
+    def _walk(self) -> Walk:
+        (down, across), (rows, columns) = self.conv.windows, self.tile
+        images = (self.conv.batch, "n", 1)
+        return images, (ceil_div(down.outputs, rows), "h", rows), (ceil_div(across.outputs, columns), "w", columns)
+
+    @property
+    def input(self) -> Matrix:
+        """Indexed by position in the patch, tile and channel."""
+        (down, across), (rows, columns) = self.conv.windows, self.patch
+        channels = ((self.conv.in_channels, "c", 1),)
+        patch = ((rows, "h", 1), (columns, "w", 1))
+        return input_tensor(self.conv).view(patch, self._walk, channels, -down.before, -across.before)
+
+    @property
+    def output(self) -> Output:
+        """Indexed by position in the tile, tile and channel."""
+        pixels = ((self.tile[0], "h", 1), (self.tile[1], "w", 1))
+        return conv_output(self.conv, pixels, self._walk, ((self.conv.out_channels, "c", 1),))
+
+    def passes(self, stage: str) -> list[Pass]:
+        tables: list[Table] = [getattr(transform(*one), stage) for one in self.axes]
+        return [Pass(len(table[0]), len(table), statements(table)) for table in tables]
+
+    @property
+    def operations(self) -> Pair:
+        """Instructions to transform one patch of input, and one tile of output."""
+        (input_down, output_down), (input_across, output_across) = (operations(*one) for one in self.axes)
+        rows, columns = self.patch
+        return input_down * columns + input_across * rows, output_down * columns + output_across * self.tile[0]
+
+    def add_filter_transform(self, plan: Plan, panels: Panels, device: Device) -> Matrix:
+        """The result's batches are (position, group). It stays float32, since half would cost too much accuracy."""
+        conv = self.conv
+        groups, features, (_, channels, height, width) = conv.groups, conv.product.n, conv.weights_shape
+        taps = ((height, "h", 1), (width, "w", 1), (groups, "n", features))
+        weights = weights_tensor(conv).view(taps, ((features, "n", 1),), ((channels, "c", 1),))
+        target = allocate(plan, panels.layout("filters", "float32", self.positions * groups, features, channels))
+        source = program("winograd/filter.cl.j2", tiling=self, weights=weights, target=target, math=full_precision(conv, device))
+        items = (target.rows.size, target.columns.size, groups)
+        plan.add(Launch("transform_filter", source, ("weights", target.name), items, once_local_size(device, *items[:2])), once=True)
+        return target
+
+
+class Winograd(Candidate[Conv2d]):
+    key = keys.key("conv2d", keys.FLOATS, keys.LAYOUTS, keys.EPILOGUES, keys.PLACEMENTS, "padding", "groups")
+
+    def __init__(self, name: str, tile: Pair, taps: Pair) -> None:
+        self.name, self.tile, self.taps = name, tile, taps
+
+    @property
+    def limits(self) -> str:  # type: ignore[override]
+        most = self._most_channels("float32")
+        return f"{self.taps[0]}x{self.taps[1]} filters. In float32, at most {most} input channels in a group."
+
+    def _most_channels(self, dtype: str) -> int:
+        growth = math.prod(map(amplification, self.tile, self.taps))
+        return int((_ALLOWED_ERROR[dtype] / (_ERROR_PER_ROOT_CHANNEL * growth)) ** 2)
+
+    def check(self, problem: Conv2d, device: Device) -> None:
+        require(problem.kernel_size == self.taps, f"runs only {self.taps[0]}x{self.taps[1]} filters")
+        most = self._most_channels("float16" if problem.fast_math else problem.dtype)
+        require(problem.weights_shape[1] <= most, f"would miss the accuracy limit with over {most} input channels")

@@ -1,0 +1,1 @@
+"""Finds the fastest correct kernel by measuring."""
