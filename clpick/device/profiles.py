@@ -1,6 +1,7 @@
 """Devices that are not attached: built-in profiles, and profiles saved on a board."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import fields
@@ -120,3 +121,9 @@ def _from_clinfo(document: Mapping[str, Any]) -> list[Device]:
             }
             devices.append(from_queries(platform["CL_PLATFORM_NAME"], answers))
     return devices
+
+
+def target(name_or_file: str) -> Device:
+    """A mistyped path must not pass for the name of an unknown device."""
+    looks_like_a_file = name_or_file.lower().endswith(".json") or "/" in name_or_file or os.path.isfile(name_or_file)  # noqa: PTH113
+    return read_profile(name_or_file) if looks_like_a_file else built_in_profile(name_or_file)

@@ -53,6 +53,7 @@ class Bench:
         self._poison(whole)
         if contents is not None:
             cl.enqueue_copy(self.queue, whole, np.ascontiguousarray(contents), dst_offset=GUARD_BYTES)
+        self.queue.finish()  # the plan may be bound to another queue
         return _Guarded(whole, whole.get_sub_region(GUARD_BYTES, nbytes), nbytes)
 
     def _poison(self, buffer: cl.Buffer) -> None:

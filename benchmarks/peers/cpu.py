@@ -1,0 +1,41 @@
+"""onnxruntime, timed by its profiler so that its layout changes do not count."""
+
+import json
+import statistics
+import tempfile
+from pathlib import Path
+
+import onnxruntime
+from onnx import TensorProto, helper, numpy_helper
+
+from benchmarks.peers import is_right
+from clpick import Conv2d, Problem
+from clpick.tuner.samples import Sample
+
+_WORK_FLOPS = 5e10  # about a tenth of a second
+
+
+def _model(problem: Problem, sample: Sample) -> bytes:
+    if isinstance(problem, Conv2d):
+        geometry = {"strides": problem.stride, "pads": problem.padding, "dilations": problem.dilation, "group": problem.groups}
+        node = helper.make_node("Conv", ["x", "w"], ["y"], **geometry)
+    else:
+        node = helper.make_node("MatMul", ["x", "w"], ["y"])
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, problem.input_shape)
+    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, problem.output_shape)
+    graph = helper.make_graph([node], "layer", [x], [y], [numpy_helper.from_array(sample.tensors.weights, "w")])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9).SerializeToString()
+
+
+def runtime(problem: Problem, sample: Sample, threads: int) -> float | None:
+    with tempfile.TemporaryDirectory() as folder:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
+        session = onnxruntime.InferenceSession(_model(problem, sample), options, ["CPUExecutionProvider"])
+        for _ in range(max(5, min(300, int(_WORK_FLOPS / problem.flops)))):
+            (result,) = session.run(None, {"x": sample.tensors.input})
+        events = json.loads(Path(session.end_profiling()).read_text())
+        del session  # its threads spin
+    nodes = [event["dur"] for event in events if event.get("args", {}).get("op_name") in ("Conv", "MatMul")]
+    return statistics.median(nodes[2:]) / 1e6 if is_right(result, sample) else None

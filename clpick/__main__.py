@@ -1,0 +1,3 @@
+from clpick.cli import main
+
+main(prog_name="clpick")

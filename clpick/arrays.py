@@ -1,0 +1,82 @@
+"""`conv2d` and `matmul`: numpy in, numpy out."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.array import to_device
+
+from clpick.building import build, build_exactly, constants_for
+from clpick.device import DeviceLike
+from clpick.device.lookup import find_attached
+from clpick.errors import ArgumentError
+from clpick.problem import Conv2d, Gemm, Problem
+from clpick.selector.selection import select
+from clpick.store.location import DatabasePath
+
+
+@cache
+def _queue(device: cl.Device) -> cl.CommandQueue:
+    return cl.CommandQueue(cl.Context([device]))
+
+
+def _run(problem: Problem, x: np.ndarray, constants: tuple[Any, Any, Any], kernel: str | None, device: DeviceLike, db: DatabasePath) -> np.ndarray:
+    described, handle = find_attached(device)
+    choice, queue = select(problem, described, db, kernel=kernel), _queue(handle)
+    # A forced kernel is never swapped for another.
+    operation = build_exactly(choice, queue, constants_for(problem, *constants)) if kernel else build(choice, queue, *constants)
+    return np.asarray(operation(to_device(queue, np.ascontiguousarray(x))).get())
+
+
+def _bias_mode(bias: Any) -> bool | str:
+    return bias is not None and ("per_output" if np.ndim(bias) > 1 else True)
+
+
+def conv2d(
+    x: Any, w: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1,
+    layout: str = "nchw", kernel: str | None = None, *, scale: Any = None, device: DeviceLike = None,
+    db: DatabasePath = None, **fields: Any,
+) -> np.ndarray:
+    """Convolves with OIHW weights. `fields` are further fields of Conv2d, such as activation or x_zero_point."""
+    x, w = np.asarray(x), np.asarray(w)
+    if x.ndim != 4 or w.ndim != 4:
+        raise ArgumentError(f"x and w must have four dimensions, not shapes {x.shape} and {w.shape}")
+    batch, channels, height, width = (x.transpose(0, 3, 1, 2) if str(layout).lower() == "nhwc" else x).shape
+    conv = Conv2d(
+        batch, channels, height, width, len(w), w.shape[2:], stride, padding, dilation, groups, layout,
+        dtype=x.dtype.name, weights_dtype=w.dtype.name, bias=_bias_mode(bias), **fields,
+    )
+    return _run(conv, x, (w, bias, scale), kernel, device, db)
+
+
+def matmul(
+    a: Any, b: Any, kernel: str | None = None, *, bias: Any = None, scale: Any = None, device: DeviceLike = None,
+    db: DatabasePath = None, **fields: Any,
+) -> np.ndarray:
+    """`a @ b`, with numpy's rules for vectors and batches. `fields` are further fields of Gemm, such as alpha."""
+    a, b = np.asarray(a), np.asarray(b)
+    left, right = np.atleast_2d(a), b.reshape(-1, 1) if b.ndim < 2 else b
+    try:
+        batches = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    except ValueError:
+        batches = None
+    if batches is None or 0 in (a.ndim, b.ndim) or left.shape[-1] != right.shape[-2]:
+        raise ArgumentError(f"shapes {a.shape} and {b.shape} cannot be multiplied")
+    (m, k), n, batched_b = left.shape[-2:], right.shape[-1], math.prod(right.shape[:-2]) > 1
+    gemm = Gemm(
+        m, n, k, math.prod(batches), batched_b=batched_b, dtype=a.dtype.name, weights_dtype=b.dtype.name,
+        bias=_bias_mode(bias), **fields,
+    )
+    if gemm.transpose_a or gemm.transpose_b or not gemm.constant_b:
+        raise ArgumentError("matmul takes its operands as they are to be multiplied; transpose them with numpy")
+    left = np.broadcast_to(left, (*batches, m, k)).reshape(gemm.input_shape)
+    right = (np.broadcast_to(right, (*batches, k, n)) if batched_b else right).reshape(gemm.weights_shape)
+    if bias is not None:
+        try:
+            bias = np.broadcast_to(bias, (*batches, m, n) if gemm.bias == "per_output" else n).reshape(gemm.bias_shape)
+        except ValueError as error:
+            raise ArgumentError(f"a bias of shape {np.shape(bias)} does not fit the {(*batches, m, n)} output") from error
+    result = _run(gemm, left, (right, bias, scale), kernel, device, db)
+    return result.reshape(*batches, *[m] * (a.ndim > 1), *[n] * (b.ndim > 1)) if a.ndim + b.ndim > 2 else result.reshape(())

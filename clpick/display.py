@@ -1,0 +1,177 @@
+"""What the commands print for people."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from clpick.kernels.config import Config
+from clpick.kernels.key import SECTIONS
+from clpick.workloads.layer import describe
+
+if TYPE_CHECKING:
+    from clpick.device import Device
+    from clpick.kernels.candidate import Candidate
+    from clpick.selector.choice import Choice, Explanation
+    from clpick.store.trial import Trial
+    from clpick.tuner.campaign import Progress
+    from clpick.tuner.tuning import TunedChoice
+    from clpick.workloads import Layer
+
+_LOG_EVERY_SECONDS = 10
+
+
+def _plain(text: object) -> str:
+    """Names come from files and drivers, and must not steer the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", str(text))
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """One line for each row, never cut or folded, so that grep works. A heading that starts with > aligns right."""
+    cells = [[name.lstrip(">") for name in header], *([_plain(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for number, row in enumerate(cells):
+        padded = (cell.rjust(width) if name[0] == ">" else cell.ljust(width) for cell, width, name in zip(row, widths, header, strict=True))
+        click.secho("  ".join(padded).rstrip(), bold=number == 0)
+
+
+def _time(seconds: float | None, predicted: bool = False) -> str:
+    if seconds is None:
+        return "-"
+    text = f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
+    return f"~{text}" if predicted else text
+
+
+def _choice_time(choice: Choice) -> str:
+    return _time(choice.seconds, choice.origin != "measured")
+
+
+def _speed(result: Choice | Trial) -> str:
+    return f"{result.problem.flops / result.seconds / 1e9:.1f}" if result.seconds else "-"
+
+
+def _error(error: float | None) -> str:
+    return "-" if error is None else f"{error:.1e}"
+
+
+def _total(layers: Sequence[Layer], choices: Sequence[Choice]) -> None:
+    predicted = sum(choice.origin != "measured" for choice in choices)
+    seconds = sum(layer.count * choice.seconds for layer, choice in zip(layers, choices, strict=True))
+    caveat = f" ({predicted} of {len(layers)} layers not measured; ~ marks a prediction)" if predicted else ""
+    click.echo(f"Total: {_time(seconds, predicted > 0)}{caveat}")
+
+
+def devices(found: Sequence[Device]) -> None:
+    _table(
+        ("#", "Device", "Architecture", ">Units", "Platform", "Driver", "Features", "Fingerprint"),
+        (
+            (
+                number, one.name, one.architecture if one.is_known else "unknown", one.compute_units, one.platform,
+                one.driver_version, ",".join(sorted(one.features)) or "-", one.fingerprint,
+            )
+            for number, one in enumerate(found)
+        ),
+    )
+
+
+def key_sections(candidate: Candidate[Any]) -> dict[str, str]:
+    return {title: ", ".join(sorted(features & candidate.key)) for title, features in SECTIONS.items() if features & candidate.key}
+
+
+def kernels(found: Sequence[Candidate[Any]]) -> None:
+    for candidate in found:
+        click.echo(f"{click.style(candidate.name, bold=True)}: {candidate.summary}")
+        needs = ", ".join(sorted(candidate.device_features))
+        for title, text in (key_sections(candidate) | {"device": needs, "limits": candidate.limits}).items():
+            if text:
+                click.echo(f"  {title:10} {text}")
+
+
+@contextmanager
+def tuning_progress(budget: float) -> Iterator[Callable[[Progress], None]]:
+    """A bar on a terminal; elsewhere, a line now and then."""
+    from rich import console, progress
+
+    stderr = console.Console(stderr=True)
+    columns = (progress.BarColumn(), progress.TimeElapsedColumn(), progress.TextColumn("{task.description}", markup=False))
+    # Redrawing only when a trial ends keeps the display out of the timings.
+    with progress.Progress(*columns, console=stderr, auto_refresh=False, transient=True, disable=not stderr.is_terminal) as bar:
+        task, logged = bar.add_task("starting workers", total=budget), -float(_LOG_EVERY_SECONDS)
+        bar.refresh()
+
+        def report(state: Progress) -> None:
+            nonlocal logged
+            text = f"{state.trials} trials, {state.measured_layers} of {state.layers} layers measured"
+            bar.update(task, completed=state.elapsed, description=text, refresh=True)
+            if not stderr.is_terminal and state.elapsed >= logged + _LOG_EVERY_SECONDS:
+                logged = state.elapsed
+                click.echo(f"{state.elapsed:.0f} of {budget:g} s: {text}", err=True)
+
+        yield report
+
+
+def tuned(layers: Sequence[Layer], results: Sequence[TunedChoice]) -> None:
+    def row(layer: Layer, result: TunedChoice) -> tuple[object, ...]:
+        measured = result.origin == "measured"
+        gain = f"{result.untuned_seconds / result.seconds:.2f}x" if result.untuned_seconds and measured else "-"
+        return layer.name, layer.count, result.kernel, _choice_time(result), _speed(result) if measured else "-", gain, result.trials
+
+    _table(("Layer", ">Count", "Winner", ">Time", ">GFLOP/s", ">Gain", ">Trials"), map(row, layers, results))
+    _total(layers, results)
+    if failures := sum(result.failures for result in results):
+        click.echo(f"{failures} trials failed and will be skipped; `clpick db show` has the reasons.")
+
+
+def selected(layers: Sequence[Layer], choices: Sequence[Choice]) -> None:
+    _table(
+        ("Layer", ">Count", "Kernel", ">Time", "Origin", "Config"),
+        ((layer.name, layer.count, one.kernel, _choice_time(one), one.origin, one.config) for layer, one in zip(layers, choices, strict=True)),
+    )
+    _total(layers, choices)
+
+
+def explained(layer: Layer, explanation: Explanation) -> None:
+    click.secho(_plain(f"{layer.name}: {describe(layer.problem)}"), bold=True)
+    _table(
+        ("Kernel", ">Time", "Origin", ">Error", ">Scratch", "Config"),
+        (
+            (one.kernel, _choice_time(one), one.origin, _error(one.error), one.scratch_bytes, f"{one.config} {one.note and f'({one.note})'}")
+            for one in explanation.ranked
+        ),
+    )
+    _table(("Rejected", "Reason"), explanation.rejected.items())
+    for reason in explanation.unused_results:
+        click.echo(_plain(f"Stored result not used: {reason}"))
+    click.echo()
+
+
+def winners(rows: Sequence[tuple[Trial, bool]]) -> None:
+    if not rows:
+        click.echo("No stored winners match. `clpick tune` measures some.")
+    for device, group in groupby(rows, key=lambda row: row[0].device):
+        click.echo(_plain(f"Device: {device}"))
+        _table(
+            ("Layer", "Kernel", ">Time", ">GFLOP/s", "State", "Config"),
+            ((describe(one.problem), one.kernel, _time(one.seconds), _speed(one), "stale" if stale else "fresh", Config(one.config)) for one, stale in group),
+        )
+
+
+def trials(layer: Layer, found: Sequence[Trial]) -> None:
+    click.secho(_plain(f"{layer.name}: {len(found)} trials"), bold=True)
+    for device, group in groupby(found, key=lambda trial: trial.device):
+        click.echo(_plain(f"Device: {device}"))
+        _table(
+            ("Kernel", "Status", ">Time", ">Spread", ">Error", "Stage", "Config"),
+            (
+                (
+                    one.kernel, one.status, _time(one.seconds), "-" if one.spread is None else f"{one.spread:.1%}", _error(one.error),
+                    f"final {one.comparison}" if one.comparison else "search", f"{Config(one.config)} {one.message or ''}",
+                )
+                for one in group
+            ),
+        )

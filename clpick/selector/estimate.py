@@ -1,0 +1,26 @@
+"""A plan's predicted time for one call."""
+
+import math
+
+from clpick.device import Device
+from clpick.kernels.cost import Work, launch_seconds
+from clpick.kernels.plan import Launch, Plan
+from clpick.problem import Problem
+
+_STAGING_ON_MALI = 4.0  # Arm advises against local memory, so it is chosen there only once measured
+
+
+def estimate(plan: Plan, problem: Problem, device: Device) -> float:
+    """The host enqueues while the device works, so the slower of the two sets the pace."""
+    on_device = sum(_seconds(launch, problem, device) for launch in plan.launches)
+    return max(on_device, len(plan.launches) * device.traits.rates.launch_seconds)
+
+
+def _seconds(launch: Launch, problem: Problem, device: Device) -> float:
+    items = math.prod(launch.global_size)
+    # A launch that does not describe its work counts as the plainest kernel would.
+    products = problem.flops / 2 / items
+    work = launch.work or Work(multiply_adds=products, loads=2 * products, other=2 * products, steps=products, chains=1)
+    seconds = launch_seconds(work, items, math.prod(launch.local_size), device)
+    stages_tiles = work.barriers > 1 and device.traits.is_mali
+    return seconds * (_STAGING_ON_MALI if stages_tiles else 1.0)

@@ -1,0 +1,1 @@
+"""The tuning database. Importing this package does not import SQLAlchemy; `database` does."""

@@ -1,0 +1,161 @@
+"""Writing trials and querying them. The best kernel is always a query, never a second table."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from functools import lru_cache
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.sqlite import insert
+
+from clpick.device import Device, profiles
+from clpick.errors import DatabaseError
+from clpick.problem import Problem
+from clpick.store import similarity
+from clpick.store.connection import WRITER_PATIENCE_SECONDS, Connection
+from clpick.store.location import DatabasePath, user_path
+from clpick.store.models import DeviceRow, ProblemRow, TrialRow
+from clpick.store.trial import FAILURES, OK, Trial
+
+_OWN_FIELDS = [field.name for field in fields(Trial) if field.name not in ("device", "problem")]
+_BEST_FIRST = (TrialRow.comparison.desc(), TrialRow.place, TrialRow.seconds)
+_TRIALS = (
+    sa.select(sa.cast(DeviceRow.profile, sa.Text), ProblemRow.spec, *(getattr(TrialRow, name) for name in _OWN_FIELDS))
+    .select_from(TrialRow)
+    .join(DeviceRow)
+    .join(ProblemRow)
+)
+_OF_LAYER = _TRIALS.where(DeviceRow.fingerprint == sa.bindparam("fingerprint"), ProblemRow.spec == sa.bindparam("spec"))
+_FAILED = _OF_LAYER.where(TrialRow.status.in_(FAILURES))
+_BEST = _OF_LAYER.where(TrialRow.status == OK).order_by(*_BEST_FIRST).limit(sa.bindparam("most"))
+_WINNERS = _TRIALS.where(TrialRow.id.in_(sa.select(sa.column("trial_id")).select_from(sa.table("winners"))))
+
+
+def _tuned_on(device_id: Any) -> sa.Exists:
+    return sa.exists().where(TrialRow.device_id == device_id, TrialRow.problem_id == ProblemRow.id, TrialRow.status == OK)
+
+
+_TWINS = (
+    sa.select(sa.cast(DeviceRow.profile, sa.Text), ProblemRow.spec)
+    .select_from(sa.join(DeviceRow, ProblemRow, sa.true()))
+    .where(DeviceRow.product == sa.bindparam("product"), ProblemRow.core == sa.bindparam("core"), _tuned_on(DeviceRow.id))
+    .order_by(DeviceRow.id.desc(), ProblemRow.id.desc())
+)
+_DISTANCE = sum(sa.func.abs(getattr(ProblemRow, name) - sa.bindparam(name)) for name in similarity.SIZE_COLUMNS)
+_NEAREST = (
+    sa.select(ProblemRow.id).where(ProblemRow.family == sa.bindparam("family")).order_by(_DISTANCE).limit(256).subquery()
+)
+_NEIGHBOURS = (
+    sa.select(sa.cast(DeviceRow.profile, sa.Text), ProblemRow.spec)
+    .select_from(sa.join(DeviceRow, sa.join(_NEAREST, ProblemRow, _NEAREST.c.id == ProblemRow.id), sa.true()))
+    .where(DeviceRow.product == sa.bindparam("product"), _tuned_on(DeviceRow.id))
+    .order_by(DeviceRow.fingerprint != sa.bindparam("fingerprint"), _DISTANCE)
+    .limit(sa.bindparam("most"))
+)
+
+
+@lru_cache(maxsize=64)
+def _device(profile: str) -> Device:
+    return profiles.from_dict(json.loads(profile))
+
+
+@lru_cache(maxsize=1024)
+def _problem(spec: str) -> Problem:
+    return Problem.from_dict(json.loads(spec))
+
+
+class Database:
+    """A tuning database. Unless it is `writable`, the file must exist and is never changed."""
+
+    def __init__(self, path: DatabasePath = None, writable: bool = False, patience: float = WRITER_PATIENCE_SECONDS) -> None:
+        self.path = user_path(path)
+        if not writable and not self.path.exists():
+            raise DatabaseError(f"{self.path}: there is no database yet; `clpick tune` makes one")
+        self._connection = Connection(self.path, writable, patience)
+
+    def add(self, trials: Iterable[Trial]) -> None:
+        """All in one commit."""
+        with self._connection.transaction(write=True) as connection:
+            _insert(connection, trials)
+
+    def add_comparison(self, ranked: Sequence[Trial]) -> None:
+        """Finalists of one layer, best first. The latest comparison decides the winner."""
+        latest = _OF_LAYER.with_only_columns(sa.func.max(TrialRow.comparison))
+        with self._connection.transaction(write=True) as connection:
+            number = 1 + (connection.scalar(latest, _layer(ranked[0].device, ranked[0].problem)) or 0)
+            placed = (Trial(**vars(trial) | {"comparison": number, "place": place}) for place, trial in enumerate(ranked, 1))
+            _insert(connection, placed)
+
+    def winners(self) -> list[Trial]:
+        """The best trial of each problem on each device."""
+        return self._trials(_WINNERS.order_by(TrialRow.device_id, TrialRow.problem_id))
+
+    def trials(self, problem: Problem, device: Device | None = None) -> list[Trial]:
+        """Every trial of one problem: the timed ones best first, then the rest."""
+        query = _TRIALS.where(ProblemRow.spec == similarity.spec(problem), TrialRow.device_id.in_(sa.select(DeviceRow.id)))
+        if device:
+            query = query.where(DeviceRow.fingerprint == device.fingerprint)
+        return self._trials(query.order_by(TrialRow.device_id, TrialRow.status != OK, *_BEST_FIRST))
+
+    def leaders(self, problem: Problem, device: Device, most: int) -> tuple[list[Trial], list[Trial]]:
+        """Of the `most` best timings, each kernel's first, leaving out plans that also failed; and the failures."""
+        layer = _layer(device, problem)
+        with self._connection.transaction() as connection:
+            failed = _decoded(connection.execute(_FAILED, layer))
+            bad = {trial.plan_hash for trial in failed}
+            first: dict[str, Any] = {}
+            for row in connection.execute(_BEST, {**layer, "most": most}):
+                if row.plan_hash not in bad:
+                    first.setdefault(row.kernel, row)
+            return _decoded(first.values()), failed
+
+    def twins(self, problem: Problem, device: Device) -> list[tuple[Device, Problem]]:
+        """What was tuned on this product, under any driver, and differs at most in its epilogue."""
+        return self._layers(_TWINS, {"product": device.product, "core": similarity.spec(problem.without_epilogue())})
+
+    def neighbours(self, problem: Problem, device: Device, most: int) -> list[tuple[Device, Problem]]:
+        """The most similar problems tuned on this device, or else on this product."""
+        where = {"product": device.product, "fingerprint": device.fingerprint, "family": similarity.family(problem)}
+        return self._layers(_NEIGHBOURS, {**where, **similarity.sizes(problem), "most": most})
+
+    def _trials(self, query: sa.Select[Any]) -> list[Trial]:
+        with self._connection.transaction() as connection:
+            return _decoded(connection.execute(query))
+
+    def _layers(self, query: sa.Select[Any], values: dict[str, Any]) -> list[tuple[Device, Problem]]:
+        with self._connection.transaction() as connection:
+            return [(_device(profile), _problem(spec)) for profile, spec in connection.execute(query, values)]
+
+
+def _layer(device: Device, problem: Problem) -> dict[str, str]:
+    return {"fingerprint": device.fingerprint, "spec": similarity.spec(problem)}
+
+
+def _decoded(rows: Iterable[Any]) -> list[Trial]:
+    return [Trial(_device(profile), _problem(spec), *rest) for profile, spec, *rest in rows]
+
+
+def _insert(connection: sa.Connection, trials: Iterable[Trial]) -> None:
+    def identify(table: Any, unique: str, values: dict[str, Any]) -> int:
+        connection.execute(insert(table).on_conflict_do_nothing(), values)
+        return int(connection.execute(sa.select(table.id).where(getattr(table, unique) == values[unique])).scalar_one())
+
+    @lru_cache(maxsize=64)
+    def device_id(device: Device) -> int:
+        names = {"fingerprint": device.fingerprint, "name": device.name, "product": device.product}
+        return identify(DeviceRow, "fingerprint", names | {"profile": device.to_dict()})
+
+    @lru_cache(maxsize=64)
+    def problem_id(problem: Problem) -> int:
+        keys = {"spec": similarity.spec(problem), "core": similarity.spec(problem.without_epilogue())}
+        return identify(ProblemRow, "spec", {**keys, "family": similarity.family(problem), **similarity.sizes(problem)})
+
+    rows = [
+        {name: getattr(trial, name) for name in _OWN_FIELDS} | {"device_id": device_id(trial.device), "problem_id": problem_id(trial.problem)}
+        for trial in trials
+    ]
+    if rows:
+        connection.execute(sa.insert(TrialRow), rows)

@@ -1,0 +1,39 @@
+"""One measurement, or one failure, as callers see it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from typing import Any
+
+from clpick.device import Device
+from clpick.problem import Problem
+
+OK = "ok"
+SLOW = "slow"  # correct, but so far behind that it was not timed
+FAILURES = ("build_failed", "run_failed", "wrong", "timeout", "crashed")
+
+
+@dataclass(frozen=True)
+class Trial:
+    device: Device
+    problem: Problem
+    kernel: str
+    config: dict[str, int]
+    plan_hash: str
+    status: str = OK
+    seconds: float | None = None
+    spread: float | None = None  # the interquartile range of the timings, relative to their median
+    error: float | None = None  # relative L2, against the host reference
+    message: str | None = None
+    comparison: int = 0  # 0 during the search; finalists timed side by side share a later number
+    place: int = 0  # within a comparison, from 1
+    created: datetime = field(default_factory=lambda: datetime.now(timezone.utc).replace(tzinfo=None))
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {
+            "device": self.device.name,
+            "fingerprint": self.device.fingerprint,
+            "problem": self.problem.to_dict(),
+            "created": self.created.isoformat(timespec="seconds") + "Z",
+        }

@@ -1,0 +1,208 @@
+"""One tuning run: shares a budget among layers and workers, and commits every result as it comes."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import NamedTuple
+
+from clpick.device import Device
+from clpick.problem import Problem
+from clpick.selector import selection
+from clpick.selector.choice import Choice
+from clpick.selector.evidence import Evidence
+from clpick.selector.ranking import Ranking, Restrictions
+from clpick.store.database import Database
+from clpick.store.trial import OK, Trial
+from clpick.tuner.layer import LayerState
+from clpick.tuner.process import OutOfTime
+from clpick.tuner.runner import Attempt, Runner
+from clpick.tuner.surrogate import Lessons
+from clpick.tuner.turns import Turns
+
+_GRACE_SECONDS = 1.5
+_PATIENCE_SECONDS = (8.0, 120.0)  # the least and the most that a step gets before it counts as hung
+_WORKER_BYTES = 2**29
+_SAME_LAYER_BONUS = 2.0  # the worker already holds that layer's data and programs
+_SUGGESTED_TO = 16
+
+
+class Effort(NamedTuple):
+    most_trials: float  # for each layer
+    least_gain: float  # a layer is finished when its next trial promises less
+
+
+EFFORTS = {"rapid": Effort(12, 0.01), "normal": Effort(float("inf"), 0.0005), "exhaustive": Effort(float("inf"), 0.0)}
+
+
+class Progress(NamedTuple):
+    elapsed: float
+    trials: int
+    measured_layers: int
+    layers: int
+    latest: Trial
+
+
+class Settings(NamedTuple):
+    budget: float
+    effort: str
+    local_only: bool
+    workers: int | None
+    limits: Restrictions
+
+
+def _memory_bytes() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def default_workers(device: Device) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    spare = 0 if device.is_cpu else 2  # one core enqueues while the others compile, and one coordinates
+    return max(1, min(cores - spare, 14, _memory_bytes() // 2 // _WORKER_BYTES))
+
+
+class Campaign:
+    def __init__(
+        self, counts: Mapping[Problem, float], device: Device, database: Database, settings: Settings,
+        started: float, report: Callable[[Progress], None],
+    ) -> None:
+        self._counts, self._device, self._database, self._settings = counts, device, database, settings
+        self._started, self._report, self._effort = started, report, EFFORTS[settings.effort]
+        self._workers = settings.workers or default_workers(device)
+        self._deadline = started + settings.budget
+        self._untuned = {problem: self._untuned_choice(problem) for problem in counts}
+        self._unopened = sorted(counts, key=lambda problem: counts[problem] * self._untuned[problem].seconds)
+        self.layers: dict[Problem, LayerState] = {}
+        self._issued = dict.fromkeys(counts, 0)
+        self._to_conclude: list[LayerState] | None = None
+        self._lessons, self._changed = Lessons(), threading.Condition()
+        self._running = self._finished = 0
+        self._stopped = False
+
+    def _untuned_choice(self, problem: Problem) -> Choice:
+        limits = self._settings.limits
+        return selection.best(Ranking(problem, self._device, Evidence(), limits), limits)
+
+    def _out_of_time(self) -> bool:
+        return self._stopped or time.monotonic() > self._deadline + _GRACE_SECONDS
+
+    def run(self) -> None:
+        patience = min(_PATIENCE_SECONDS[1], max(_PATIENCE_SECONDS[0], self._settings.budget / 4))
+        sample_bytes = min(2**30, _memory_bytes() // 16 // self._workers)
+        turns = Turns(self._device, self._out_of_time)
+        with tempfile.TemporaryDirectory(prefix="clpick-") as scratch, ThreadPoolExecutor(self._workers) as threads:
+            runners = [
+                Runner(self._device, turns, Path(scratch), patience, sample_bytes, self._out_of_time)
+                for _ in range(self._workers)
+            ]
+            try:
+                for finished in as_completed([threads.submit(self._work, runner) for runner in runners]):
+                    finished.result()
+            finally:
+                self._stopped = True
+
+    def _work(self, runner: Runner) -> None:
+        try:
+            while job := self._next_trial(runner):
+                layer, attempt = job
+                self._record(layer, runner.try_plan(attempt, layer.search.best), searching=True)
+            while finishing := self._next_to_conclude():
+                self._conclude(finishing, runner)
+        except OutOfTime:
+            pass
+        finally:
+            runner.stop()
+
+    def _search_is_over(self) -> bool:
+        """Leaves time to compare each layer's finalists and to save its winner's programs."""
+        each = 0.15 + (2.0 if self._device.is_cpu else 1.5) / self._workers
+        timing = sum(40 * layer.search.best for layer in self.layers.values() if layer.has_winner)
+        reserve = min(self._settings.budget / 5, 1 + each * len(self.layers) + timing)
+        # Every layer gets a measurement before any gets a second look.
+        return self._stopped or time.monotonic() > self._deadline - (0 if self._unopened else reserve)
+
+    def _next_trial(self, runner: Runner) -> tuple[LayerState, Attempt] | None:
+        with self._changed:
+            while not self._search_is_over():
+                layer = self._open(self._unopened.pop()) if self._unopened else self._most_promising(runner)
+                if layer is None and not self._running:
+                    break
+                if layer is None:
+                    self._changed.wait(0.1)
+                elif layer.gain >= 0 and (attempt := layer.next_attempt()):
+                    self._running += 1
+                    self._issued[layer.problem] += 1
+                    return layer, attempt
+        return None
+
+    def _open(self, problem: Problem) -> LayerState:
+        settings, untuned = self._settings, self._untuned[problem]
+        ranked = list(selection.ranking(problem, self._device, self._database.path, settings.limits).choices())
+        stored = self._database.trials(problem, self._device)
+        self.layers[problem] = LayerState(
+            ranked or [untuned], untuned, stored, self._lessons, settings.limits.max_scratch,
+            settings.effort == "exhaustive", settings.local_only,
+        )
+        return self.layers[problem]
+
+    def _share(self, layer: LayerState) -> float:
+        """The layer's seconds in the whole workload."""
+        return self._counts[layer.problem] * (layer.search.best if layer.has_winner else layer.untuned.seconds)
+
+    def _most_promising(self, runner: Runner) -> LayerState | None:
+        """Working out a layer's gain takes milliseconds, so layers too small to compete are not asked."""
+        chosen, highest = None, -1.0
+        for layer in sorted(self.layers.values(), key=self._share, reverse=True):
+            cost = 1 + 20 * self._share(layer) / self._counts[layer.problem]  # a build, and a few runs
+            weight = self._share(layer) / cost * (_SAME_LAYER_BONUS if layer.problem == runner.problem else 1)
+            if not layer.has_winner:
+                weight *= 100
+            if weight <= highest or self._issued[layer.problem] >= self._effort.most_trials:
+                continue
+            gain = layer.gain
+            if gain >= (self._effort.least_gain if layer.has_winner else 0) and weight * gain > highest:
+                chosen, highest = layer, weight * gain
+        return chosen
+
+    def _record(self, layer: LayerState, trial: Trial, searching: bool) -> None:
+        self._database.add([trial])
+        with self._changed:
+            if trial.seconds and trial.seconds < layer.search.best and layer.has_winner:
+                for other in sorted(self.layers.values(), key=self._share, reverse=True)[:_SUGGESTED_TO]:
+                    other.suggest(trial)
+            layer.record(trial)
+            self._running -= searching
+            self._finished += 1
+            measured = sum(one.has_winner for one in self.layers.values())
+            self._report(Progress(time.monotonic() - self._started, self._finished, measured, len(self._counts), trial))
+            self._changed.notify_all()
+
+    def _next_to_conclude(self) -> LayerState | None:
+        """A layer whose last trials are still running waits for them."""
+        with self._changed:
+            if self._to_conclude is None:
+                self._to_conclude = sorted(self.layers.values(), key=self._share, reverse=True)
+            while self._to_conclude and not self._out_of_time():
+                for layer in self._to_conclude:
+                    if not any(arm.pending for arm in layer.search.arms.values()):
+                        self._to_conclude.remove(layer)
+                        return layer
+                self._changed.wait(0.1)
+        return None
+
+    def _conclude(self, layer: LayerState, runner: Runner) -> None:
+        while finalists := layer.finalists():
+            ranked = runner.compare(finalists)
+            if ranked and ranked[0].status != OK:
+                self._record(layer, ranked[0], searching=False)
+                continue
+            if ranked:
+                self._database.add_comparison(ranked)
+                layer.conclude(ranked)
+                runner.save_programs(next(one.plan for one in finalists if one.trial.plan_hash == ranked[0].plan_hash))
+            return

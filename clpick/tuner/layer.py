@@ -1,0 +1,162 @@
+"""Everything that the tuner knows about one layer."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from clpick.errors import UnsupportedError
+from clpick.kernels import registry
+from clpick.kernels.config import Config, Space, is_local_size
+from clpick.kernels.plan import Plan
+from clpick.selector.borrowing import fitted
+from clpick.selector.choice import Choice
+from clpick.selector.estimate import estimate
+from clpick.store.trial import FAILURES, OK, Trial
+from clpick.tuner.runner import Attempt
+from clpick.tuner.search import Arm, Search
+from clpick.tuner.surrogate import Lessons
+
+_FINALISTS = 3
+_CLOSE_ENOUGH_TO_COMPARE = 1.25
+_FAR_BEHIND = 20  # stands in for the time of a plan that was too slow to time
+
+
+class LayerState:
+    def __init__(
+        self, ranked: list[Choice], untuned: Choice, stored: list[Trial], lessons: Lessons,
+        max_scratch: int | None, thorough: bool, local_only: bool,
+    ) -> None:
+        self.problem, self.device = untuned.problem, untuned.device
+        self.incumbent, self.untuned, self._max_scratch = ranked[0], untuned, max_scratch
+        self.trials: list[Trial] = []  # of this run
+        self.untuned_seconds: float | None = None
+        self._outcomes: dict[str, Trial] = {trial.plan_hash: trial for trial in reversed(stored)}
+        self._outcomes |= {trial.plan_hash: trial for trial in stored if trial.status in FAILURES}
+        self._timed: dict[tuple[str, Config], float] = {}
+        arms: dict[str, Arm] = {}
+        defaults_seen = set()
+        for choice in ranked[:1] if local_only else ranked:
+            space = registry.find(choice.kernel).space(self.problem, self.device)
+            if local_only:
+                space = {name: values if is_local_size(name) else (choice.config[name],) for name, values in space.items()}
+            # Kernels that are the same on this layer, as GEMM and implicit GEMM on a 1x1 filter, are searched once.
+            if (signature := self._signature(choice.kernel, space)) not in defaults_seen or choice.kernel == untuned.kernel:
+                arms[choice.kernel] = Arm(choice.kernel, space, partial(self._modelled, choice.kernel), choice.config, lessons)
+            defaults_seen.add(signature)
+        self.search = Search(arms, lessons, thorough)
+        self._resume(stored)
+        openers = [self.incumbent, untuned, *(choice for choice in ranked[:3] if choice.origin == "borrowed")]
+        self._openers = list(dict.fromkeys((choice.kernel, choice.config) for choice in openers if choice.kernel in arms))
+
+    def _signature(self, kernel: str, space: Space) -> object:
+        candidate = registry.find(kernel)
+        plan = self._plan(kernel, Config(candidate.default(self.problem, self.device)))
+        if plan is None or candidate not in registry.BUILT_IN:
+            return kernel
+        return tuple(space.items()), tuple((one.kernel, one.arguments, one.items, one.work) for one in plan.launches)
+
+    def _resume(self, stored: list[Trial]) -> None:
+        """The best trials of earlier runs guide the search. The others are recognised if they come up again."""
+        fresh: dict[str, bool] = {}
+        for trial in [trial for trial in stored if trial.status == OK][:100]:
+            arm, config = self.search.arms.get(trial.kernel), Config(trial.config)
+            if arm is None or config in arm.results or config.keys() != arm.space.keys():
+                continue
+            if trial.kernel not in fresh:
+                plan = self._plan(trial.kernel, config)
+                fresh[trial.kernel] = plan is not None and plan.digest == trial.plan_hash
+            if fresh[trial.kernel] and arm.estimate(config) is not None:
+                self._learn(self._outcomes[trial.plan_hash], trial.kernel, config)
+
+    def _plan(self, kernel: str, config: Config) -> Plan | None:
+        try:
+            plan = registry.find(kernel).checked_plan(self.problem, self.device, config)
+        except UnsupportedError:
+            return None
+        return plan if self._max_scratch is None or plan.scratch_bytes <= self._max_scratch else None
+
+    def _modelled(self, kernel: str, config: Config) -> float | None:
+        plan = self._plan(kernel, config)
+        return plan and estimate(plan, self.problem, self.device)
+
+    def _attempt(self, kernel: str, config: Config) -> Attempt:
+        plan = registry.find(kernel).plan(self.problem, self.device, config)
+        trial = Trial(self.device, self.problem, kernel, dict(config), plan.digest)
+        return Attempt(trial, plan, estimate(plan, self.problem, self.device))
+
+    @property
+    def gain(self) -> float:
+        """What the next trial is expected to save, as a share of the layer's time."""
+        if self._openers:
+            return 1.0
+        if not self._timed and any(arm.pending for arm in self.search.arms.values()):
+            return self._early_gain()
+        proposal = self.search.proposal()
+        return proposal.gain if proposal else -1.0
+
+    def _early_gain(self) -> float:
+        """Before the first result, further trials are a guess, though better than an idle worker."""
+        proposal = self.search.proposal()
+        return proposal.gain / 10 if proposal else -1.0
+
+    def next_attempt(self) -> Attempt | None:
+        """None if the config turned out to render a plan whose outcome is known."""
+        if self._openers:
+            kernel, config = self._openers.pop(0)
+        else:
+            proposal = self.search.proposal()
+            assert proposal
+            _, kernel, config = proposal
+        if config in self.search.arms[kernel].results:
+            return None
+        attempt = self._attempt(kernel, config)
+        if known := self._outcomes.get(attempt.trial.plan_hash):
+            self.search.record(kernel, config, self._seconds(known))
+            return None
+        self.search.take(kernel, config)
+        return attempt
+
+    def record(self, trial: Trial) -> None:
+        self.trials.append(trial)
+        self._outcomes[trial.plan_hash] = trial
+        self._learn(trial, trial.kernel, Config(trial.config))
+
+    def _seconds(self, trial: Trial) -> float | None:
+        if trial.status in FAILURES:
+            return None
+        return trial.seconds or (_FAR_BEHIND * self.search.best if self._timed else None)
+
+    def _learn(self, trial: Trial, kernel: str, config: Config) -> None:
+        self.search.record(kernel, config, self._seconds(trial))
+        self._timed.pop((kernel, config), None)
+        if trial.status == OK and trial.seconds:
+            self._timed[kernel, config] = trial.seconds
+            if (kernel, config) == (self.untuned.kernel, self.untuned.config):
+                self.untuned_seconds = trial.seconds
+
+    def suggest(self, trial: Trial) -> None:
+        """Another layer's best config."""
+        if arm := self.search.arms.get(trial.kernel):
+            arm.offer(fitted(trial.config, arm.space, arm.first))
+
+    def finalists(self) -> list[Attempt]:
+        """The incumbent first, then the untuned choice and the best challengers."""
+        fastest = sorted(self._timed, key=self._timed.__getitem__)[:_FINALISTS]
+        close = [entry for entry in fastest if self._timed[entry] < _CLOSE_ENOUGH_TO_COMPARE * self._timed[fastest[0]]]
+        standing = [(choice.kernel, choice.config) for choice in (self.incumbent, self.untuned)]
+        entries = dict.fromkeys(entry for entry in standing + close if entry in self._timed)
+        return [self._attempt(*entry)._replace(estimate=self._timed[entry]) for entry in entries]
+
+    def conclude(self, ranked: list[Trial]) -> None:
+        for trial in ranked:
+            if (trial.kernel, trial.config) == (self.untuned.kernel, dict(self.untuned.config)):
+                self.untuned_seconds = trial.seconds
+
+    @property
+    def has_winner(self) -> bool:
+        return bool(self._timed)
+
+    @property
+    def failures(self) -> list[Trial]:
+        """Earlier runs' too."""
+        return [trial for trial in self._outcomes.values() if trial.status in FAILURES]

@@ -1,0 +1,136 @@
+"""Takes plans through a worker, and replaces the worker when it can no longer be trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from clpick.device import Device
+from clpick.errors import TuningError
+from clpick.kernels.config import Config
+from clpick.kernels.direct.general import Direct
+from clpick.kernels.plan import Plan
+from clpick.problem import Conv2d, Problem
+from clpick.store.trial import SLOW, Trial
+from clpick.tuner import timing
+from clpick.tuner.process import StepFailed, WorkerProcess
+from clpick.tuner.turns import Turns
+
+MOST_LAUNCHES = 100_000  # some Mali drivers abort a process near 320,000
+MOST_TRIALS = 250  # compilers leak
+_HOPELESS = 20  # times the best, by the device's own clock, so that sharing the device cannot explain it
+_LEAST_HOPELESS_SECONDS = 0.02
+_KNOWN_GOOD = Conv2d(1, 3, 5, 5, 4, 3)
+_LONGEST_MESSAGE = 2000
+
+
+class Attempt(NamedTuple):
+    trial: Trial  # its outcome is still to be filled in
+    plan: Plan
+    estimate: float
+
+
+class Runner:
+    def __init__(
+        self, device: Device, turns: Turns, scratch: Path, patience: float, sample_bytes: int, out_of_time: Callable[[], bool]
+    ) -> None:
+        self._device, self._turns, self._scratch, self._patience = device, turns, scratch, patience
+        self._sample_bytes, self._out_of_time = sample_bytes, out_of_time
+        self._process: WorkerProcess | None = None
+        self._trials = 0
+        self.problem: Problem | None = None  # whose data the worker holds
+
+    def try_plan(self, attempt: Attempt, best: float) -> Trial:
+        worker = self._prepared(attempt.trial.problem)
+        try:
+            error, first_run = self._check(worker, attempt)
+            if first_run > max(_HOPELESS * best, _LEAST_HOPELESS_SECONDS):
+                return replace(attempt.trial, status=SLOW, error=error, message=f"its only run took {first_run:.3g} s")
+            with self._turns.timing():
+                seconds, spread = worker.call("measure", best, limit=self._limit(first_run))
+        except StepFailed as failure:
+            return self._blame(attempt.trial, failure)
+        return replace(attempt.trial, seconds=seconds, spread=spread, error=error)
+
+    def compare(self, finalists: Sequence[Attempt]) -> list[Trial]:
+        """Best first, the incumbent being the first given. If one fails, only that failure is returned."""
+        worker, checked = self._prepared(finalists[0].trial.problem), []
+        for attempt in finalists:
+            try:
+                checked.append(replace(attempt.trial, error=self._check(worker, attempt)[0]))
+            except StepFailed as failure:
+                return [self._blame(attempt.trial, failure)]
+        try:
+            with self._turns.timing():
+                samples = worker.call("interleave", limit=self._limit(sum(attempt.estimate for attempt in finalists)))
+        except StepFailed:  # none can be singled out, so the search's timings stand
+            self.stop()
+            return []
+        return [replace(checked[index], **timing.summary(samples[index])._asdict()) for index in timing.standings(samples)]
+
+    def save_programs(self, plan: Plan) -> None:
+        try:
+            with self._turns.computing():
+                self._worker().call("save", plan, limit=self._patience)
+        except StepFailed:  # the plan will be compiled when it is first built
+            self.stop()
+
+    def stop(self) -> None:
+        if self._process:
+            self._process.stop()
+        self._process, self._trials, self.problem = None, 0, None
+
+    def _limit(self, seconds: float) -> float:
+        return self._patience + 50 * seconds
+
+    def _worker(self) -> WorkerProcess:
+        if self._process is None:
+            self._process = WorkerProcess(self._scratch, self._out_of_time)
+            with self._turns.computing():
+                self._process.call("start", self._device.fingerprint, self._sample_bytes)
+        return self._process
+
+    def _prepared(self, problem: Problem) -> WorkerProcess:
+        try:
+            if self._process and (self._trials >= MOST_TRIALS or self._process.call("launches") >= MOST_LAUNCHES):
+                self.stop()
+            worker = self._worker()
+            with self._turns.computing():
+                worker.call("prepare", problem)
+        except StepFailed as failure:
+            raise TuningError(f"a worker could not get ready for {problem} on {self._device.name}: {failure}") from None
+        self.problem = problem
+        return worker
+
+    def _check(self, worker: WorkerProcess, attempt: Attempt) -> tuple[float, float]:
+        self._trials += 1
+        with self._turns.computing():
+            worker.call("build", attempt.plan, limit=self._patience)
+            if self._device.is_cpu:  # in the same turn, since a CPU runtime does half its compiling at the first launch
+                first_run, verdict = worker.call("run", limit=self._limit(attempt.estimate)), worker.call("judge")
+        if not self._device.is_cpu:
+            with self._turns.running():
+                first_run = worker.call("run", limit=self._limit(attempt.estimate))
+            verdict = worker.call("judge")
+        if verdict.fault:
+            raise StepFailed("wrong", verdict.fault)
+        return verdict.error, first_run
+
+    def _blame(self, trial: Trial, failure: StepFailed) -> Trial:
+        """The failure counts against the config only if a kernel that is known to be good still works."""
+        if failure.status != "build_failed":
+            self.stop()
+        candidate = Direct()
+        plan = candidate.plan(_KNOWN_GOOD, self._device, Config(candidate.default(_KNOWN_GOOD, self._device)))
+        # New source each time, so that a cached program cannot stand in for a working compiler.
+        plan.launches[0] = replace(plan.launches[0], program=f"{plan.launches[0].source}// after {trial.plan_hash}\n")
+        try:
+            self._check(self._prepared(_KNOWN_GOOD), Attempt(trial, plan, 0.0))
+        except StepFailed as second:
+            raise TuningError(
+                f"the driver of {self._device.name} fails even a known-good kernel ({second.status}: {second}). "
+                "Tuning stopped and blamed no config; finished trials are kept."
+            ) from None
+        return replace(trial, status=failure.status, message=str(failure)[:_LONGEST_MESSAGE])

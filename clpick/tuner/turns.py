@@ -1,0 +1,59 @@
+"""Taking turns on a device, between the threads of one tuner and between tuners."""
+
+import fcntl
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from pathlib import Path
+
+from clpick.device import Device
+from clpick.tuner.process import OutOfTime
+
+_RETRY_SECONDS = 0.001
+
+
+class Turns:
+    """Timing has the device to itself. On a CPU, compiling would disturb it too, so that waits as well."""
+
+    def __init__(self, device: Device, out_of_time: Callable[[], bool]) -> None:
+        self._is_cpu, self._out_of_time = device.is_cpu, out_of_time
+        self._name = f"clpick-{'cpu' if device.is_cpu else device.fingerprint}"
+        self._gate = threading.Lock()
+
+    def timing(self) -> AbstractContextManager[None]:
+        return self._turn(fcntl.LOCK_EX)
+
+    def running(self) -> AbstractContextManager[None]:
+        return self._turn(fcntl.LOCK_SH)
+
+    def computing(self) -> AbstractContextManager[None]:
+        return self._turn(fcntl.LOCK_SH) if self._is_cpu else nullcontext()
+
+    @contextmanager
+    def _turn(self, mode: int) -> Iterator[None]:
+        with ExitStack() as held:
+            # Whoever waits holds the gate, so a stream of shared turns cannot starve an exclusive one.
+            with self._gate, self._locked("gate", fcntl.LOCK_EX):
+                held.enter_context(self._locked("lock", mode))
+            yield
+
+    @contextmanager
+    def _locked(self, suffix: str, mode: int) -> Iterator[None]:
+        path = Path(tempfile.gettempdir(), f"{self._name}.{suffix}")
+        # Linux refuses O_CREAT on another user's file in a shared folder.
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | (0 if path.exists() else os.O_CREAT), 0o644)
+        try:
+            while True:
+                try:
+                    fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    if self._out_of_time():
+                        raise OutOfTime from None
+                    time.sleep(_RETRY_SECONDS)
+            yield
+        finally:
+            os.close(descriptor)

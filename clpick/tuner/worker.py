@@ -1,0 +1,100 @@
+"""The disposable process in which plans are built, checked and timed."""
+
+import os
+import sys
+import threading
+from collections import OrderedDict
+from multiprocessing.connection import Connection
+
+import pyopencl as cl
+
+from clpick.device.lookup import find_attached
+from clpick.errors import ClpickError
+from clpick.kernels.plan import Plan
+from clpick.problem import Problem
+from clpick.runtime import programs
+from clpick.runtime.executable import Executable
+from clpick.tuner import timing
+from clpick.tuner.checking import Bench, Verdict
+from clpick.tuner.samples import Sample, make_sample
+
+
+class Session:
+    """The coordinator calls these steps one at a time, so it knows what to blame and when the device is busy."""
+
+    def __init__(self, fingerprint: str, sample_bytes: int) -> None:
+        context = cl.Context([find_attached(fingerprint).handle])
+        self._queue = cl.CommandQueue(context)
+        # Profiling slows launches, so it serves only the first run, whose wall time may include compiling.
+        self._profiled = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self._sample_bytes = sample_bytes
+        self._samples: OrderedDict[Problem, Sample] = OrderedDict()
+        self._bench: Bench
+        self._checked: list[Executable] = []
+        self._launches = 0
+
+    def prepare(self, problem: Problem) -> None:
+        self._checked = []
+        if self._samples and next(reversed(self._samples)) == problem:
+            return
+        self._samples[problem] = self._samples.pop(problem, None) or make_sample(problem)
+        while len(self._samples) > 1 and sum(sample.nbytes for sample in self._samples.values()) > self._sample_bytes:
+            self._samples.popitem(last=False)
+        self._bench = Bench(problem, self._samples[problem], self._profiled)
+
+    def build(self, plan: Plan) -> None:
+        self._checked.append(Executable(plan, self._queue))
+
+    def run(self) -> float:
+        """The device's own time for the launches."""
+        self._bench.load(self._checked[-1])
+        events = self._bench.run(self._checked[-1])
+        return sum(event.profile.end - event.profile.start for event in events) / 1e9
+
+    def judge(self) -> Verdict:
+        return self._bench.judge()
+
+    def _stopwatch(self, executable: Executable) -> timing.Stopwatch:
+        watch = timing.stopwatch(executable.run, self._queue.finish)
+
+        def counted(calls: int) -> float:
+            self._launches += calls * len(executable.steps)
+            return watch(calls)
+
+        return counted
+
+    def measure(self, best: float) -> timing.Timing:
+        return timing.measure(self._stopwatch(self._checked[-1]), len(self._checked[-1].steps), best)
+
+    def interleave(self) -> list[list[float]]:
+        launches = max(len(executable.steps) for executable in self._checked)
+        return timing.interleave([self._stopwatch(executable) for executable in self._checked], launches)
+
+    def save(self, plan: Plan) -> None:
+        for launch in plan.prepare + plan.launches:
+            programs.save(self._queue.context, self._queue.device, launch.source)
+
+    def launches(self) -> int:
+        return self._launches
+
+
+def _exit_with_parent() -> None:
+    sys.stdin.buffer.raw.read(1)  # type: ignore[attr-defined]
+    os._exit(1)
+
+
+def serve(descriptor: int) -> None:
+    """Answers each (step, arguments) with (True, result), or (False, message) if the driver refused."""
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    connection = Connection(descriptor)
+    session = None
+    while True:
+        step, arguments = connection.recv()
+        try:
+            if step == "start":
+                session, result = Session(*arguments), None
+            else:
+                result = getattr(session, step)(*arguments)
+            connection.send((True, result))
+        except (cl.Error, ClpickError, MemoryError, ValueError) as error:
+            connection.send((False, str(error) or type(error).__name__))

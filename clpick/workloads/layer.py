@@ -1,0 +1,89 @@
+"""A named problem, and how text becomes one."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from clpick.errors import WorkloadError
+from clpick.fields import integer
+from clpick.problem import Conv2d, Gemm, Problem
+
+_CONV_FIELDS = {field.name for field in fields(Conv2d)}
+_GEMM_FIELDS = {field.name for field in fields(Gemm)}
+# Fields that may also be given one side at a time, with the value of a side that is left out.
+_SIDES = {
+    "kernel_size": (("kernel_h", "kernel_w"), None),
+    "stride": (("stride_h", "stride_w"), 1),
+    "dilation": (("dilation_h", "dilation_w"), 1),
+    "padding": (("pad_top", "pad_left", "pad_bottom", "pad_right"), 0),
+}
+_ALIASES = {"cin": "in_channels", "cout": "out_channels", "h": "height", "w": "width", "kernel": "kernel_size", "pad": "padding"}
+_REQUIRED = {Conv2d: ("in_channels", "height", "width", "out_channels", "kernel_size"), Gemm: ("m", "n", "k")}
+_WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None}
+KNOWN_NAMES = {"name", "count", *_CONV_FIELDS, *_GEMM_FIELDS, *(side for sides, _ in _SIDES.values() for side in sides)}
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    problem: Problem
+    count: int = 1  # how often the network runs it
+
+
+def field_name(text: str) -> str:
+    name = re.sub(r"[\s-]+", "_", text.strip().lower())
+    return _ALIASES.get(name, name)
+
+
+def unknown_name(name: str) -> WorkloadError:
+    close = difflib.get_close_matches(name, KNOWN_NAMES, 1)
+    return WorkloadError(f"{name[:60]!r} is not a field of a layer" + (f"; did you mean {close[0]}?" if close else ""))
+
+
+def _value(name: str, text: str) -> Any:
+    text = text.strip().lower()
+    if name in ("alpha", "beta", "leaky_slope"):
+        return float(text) if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", text) else text
+    if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):
+        raise WorkloadError(f"{name}: {text} could be a fraction or thousands; write it without the separator")
+    if whole := re.fullmatch(r"([+-]?\d{1,18})(\.0+|,00?)?", text if name not in _SIDES else text.replace(",", "x")):
+        return int(whole[1])
+    if re.fullmatch(r"[(\[]?-?\d{1,18}(\s*[x,]\s*-?\d{1,18})+[)\]]?", text):
+        return tuple(map(int, re.findall(r"-?\d+", text)))
+    return _WORDS.get(text, text)
+
+
+def layer_from_text(cells: Mapping[str, str], chosen: Mapping[str, Any], fallback_name: str) -> Layer:
+    """Only what the text states is set, and what the caller has `chosen`."""
+    values = {name: _value(name, text) for name, text in cells.items() if text.strip() and name != "name"}
+    count = integer("count", values.pop("count", 1))
+    for name, (sides, absent) in _SIDES.items():
+        if given := [side for side in sides if side in values]:
+            if name in values:
+                raise WorkloadError(f"{name} and {given[0]} are both given; keep one")
+            values[name] = tuple(values.pop(side, absent) for side in sides)
+    kind = Gemm if values.keys() & {"m", "n", "k"} and not values.keys() & set(_REQUIRED[Conv2d]) else Conv2d
+    own_fields = _GEMM_FIELDS if kind is Gemm else _CONV_FIELDS
+    if missing := [name for name in _REQUIRED[kind] if name not in values]:
+        raise WorkloadError(f"a {kind.kind} layer needs {', '.join(missing)}")
+    if foreign := values.keys() - own_fields - {"layout"}:
+        raise WorkloadError(f"a {kind.kind} layer has no {', '.join(sorted(foreign))}")
+    problem = kind(**{name: value for name, value in {**values, **chosen}.items() if name in own_fields})
+    return Layer(cells.get("name", "").strip() or fallback_name, problem, count)
+
+
+def describe(problem: Problem) -> str:
+    """The inline form, which `load_workload` reads back."""
+    short = {full: alias for alias, full in _ALIASES.items()}
+
+    def text(name: str, value: Any) -> str:
+        if not isinstance(value, tuple):
+            return str(value).lower()
+        return str(value[0]) if name in _SIDES and len(set(value)) == 1 else "x".join(map(str, value))
+
+    stated = problem.to_dict()
+    return ",".join(f"{short.get(name, name)}={text(name, value)}" for name, value in stated.items() if name != "kind")
