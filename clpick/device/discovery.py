@@ -44,7 +44,7 @@ def _reported() -> tuple[Attached, ...]:
             found += [Attached(describe(handle), handle) for handle in platform.get_devices()]
         except cl.Error:  # a driver without its hardware must not hide the others
             continue
-    return tuple(found)
+    return tuple(dict.fromkeys(found))  # a driver named by two ICD files is reported twice
 
 
 def _cannot_compile(device: Device) -> bool:

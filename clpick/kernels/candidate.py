@@ -55,6 +55,8 @@ class Candidate(ABC, Generic[ProblemType]):
     def checked_plan(self, problem: ProblemType, device: Device, config: Config) -> Plan:
         plan = self.plan(problem, device, config)
         plan.check_limits(device)
+        if device.architecture == "midgard":  # its compilers give all the registers only to groups known to be small
+            plan.launches = [launch.with_declared_size() for launch in plan.launches]
         return plan
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -58,6 +58,13 @@ class Launch:
     @property
     def global_size(self) -> tuple[int, ...]:
         return tuple(map(round_up, self.items, self.local_size))
+
+    def with_declared_size(self) -> Launch:
+        """The same launch, with its local size promised to the compiler."""
+        if self.fixed_local_size:
+            return self
+        declared = f"kernel __attribute__((reqd_work_group_size{self.local_size})) void {self.kernel}("
+        return replace(self, program=lambda: self.source.replace(f"kernel void {self.kernel}(", declared), fixed_local_size=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         sizes = (self.items, self.local_size)

@@ -41,9 +41,10 @@ def upload(queue: cl.CommandQueue, values: np.ndarray) -> cl.Buffer:
     return cl.Buffer(queue.context, flags, hostbuf=np.ascontiguousarray(values))
 
 
-def group_limit(kernel: cl.Kernel, device: cl.Device) -> int:
+def group_limit(kernel: cl.Kernel, device: cl.Device, fixed: bool) -> int:
     described = describe(device)
-    if described.architecture == "nvidia":  # it answers 256 for every kernel, and runs larger ones
+    # NVIDIA answers 256 for every kernel, but fits one that declares its size into the registers.
+    if fixed and described.architecture == "nvidia":
         return described.max_group_size
     return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
 
@@ -54,7 +55,7 @@ def _step(queue: cl.CommandQueue, launch: Launch) -> Step:
         kernel = cl.Kernel(compiled(queue.context, queue.device, launch.source), launch.kernel)
     except cl.Error as error:
         raise BuildError(f"kernel {launch.kernel}: {error}") from error
-    limit, local = group_limit(kernel, queue.device), list(launch.local_size)
+    limit, local = group_limit(kernel, queue.device, launch.fixed_local_size), list(launch.local_size)
     if math.prod(local) > limit and launch.fixed_local_size:
         raise BuildError(f"{launch.kernel} needs {math.prod(local)} work-items in a group; once built it allows {limit}")
     while math.prod(local) > limit:

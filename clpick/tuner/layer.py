@@ -80,7 +80,7 @@ class LayerState:
         return plan and estimate(plan, self.problem, self.device)
 
     def _attempt(self, kernel: str, config: Config) -> Attempt:
-        plan = registry.find(kernel).plan(self.problem, self.device, config)
+        plan = registry.find(kernel).checked_plan(self.problem, self.device, config)
         trial = Trial(self.device, self.problem, kernel, dict(config), plan.digest)
         return Attempt(trial, plan, estimate(plan, self.problem, self.device))
 

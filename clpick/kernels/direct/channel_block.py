@@ -90,10 +90,10 @@ def plan_channel_block(conv: Conv2d, device: Device, config: Mapping[str, int], 
     items = (ceil_div(per_group, features), blocks)[:: -1 if pixels_first else 1]
     count, item_bytes = items[0] * items[1] * groups, ITEM_BYTES[conv.dtype]
     sharing_input, sharing_weights = local_size(config)[:2][:: -1 if pixels_first else 1]
-    live_weights = sweep.taps * features * len(lanes.chunks[0])
+    live_weights = sweep.taps * features * (1 if device.is_cpu else len(lanes.chunks[0]))
     work = Work(
         multiply_adds=conv.product.k * sums / max(1.0, math.sums_per_register),
-        loads=reads + conv.product.k * features / max(4, width) + sums,
+        loads=reads + conv.product.k * features / (width if device.is_cpu else min(weights.widest, features * sweep.taps * k0)) + sums,
         scattered=tile.rows * features * (not output.matrix.is_contiguous(lanes.width)) + reads * (not device.is_cpu and (pixels_first or lanes.span == 1)) / 4,
         other=2 * reads * edge_share + 6 * sums + 4 * sweep.steps + conv.product.k * sums * (own_groups and k0 > 1) / sweep.taps,
         width=width,

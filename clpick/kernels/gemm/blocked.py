@@ -42,10 +42,11 @@ def _presets(job: Job, device: Device) -> list[tuple[int, int, int]]:
     if device.is_cpu:
         return [(6, 4 * simd, 4), (5, 4 * simd, 4), (4, 4 * simd, 4), (7, 3 * simd, 4), (8, 3 * simd, 4), (7, 2 * simd, 4), (8, 2 * simd, 4), (8, simd, 4)]
     if device.architecture == "midgard":
-        return [(4, 4, 4), (2, 4, 4)]
+        return [(4, 4, 4)]
     if device.traits.fast_local_memory:
         return [(8, 8, 4), (4, 8, 4), (4, 4, 4), (2, 4, 8), (1, 4, 8), (1, 1, 8)]
-    return [(4, 8, 4), (4, 4, 4), (2, 4, 4)] if job.sums_per_register > 1 else [(4, 4, 4), (2, 4, 4), (2, 2, 4)]
+    # Loads bound a Mali's inner loop, so each takes all 16 bytes. That is worth halved occupancy.
+    return [(4, 8, 4)] if job.sums_per_register > 1 else [(4, 4, _LOAD_BYTES // job.item_bytes)]
 
 
 @lru_cache(maxsize=1024)
@@ -100,7 +101,7 @@ def _work(job: Job, config: Mapping[str, int], device: Device, gathered: float =
         traffic = left_bytes * (column_blocks if left_bytes > _CPU_PRIVATE_CACHE_BYTES else 1) + right_bytes * passes
     else:
         traffic = left_bytes + right_bytes * (row_blocks if right_bytes > _CPU_PRIVATE_CACHE_BYTES else 1)
-    live = n0 + width if device.is_cpu else m0 * min(k0, per_load) + n0 + 2 * m0 + 6
+    live = n0 + width if device.is_cpu else m0 * ceil_div(min(k0, per_load) * job.item_bytes, 4) + n0 + 2 * m0 + 6
     return Work(
         multiply_adds=k * vectors / max(1.0, job.sums_per_register),
         loads=k * loads + vectors,

@@ -18,6 +18,7 @@ from clpick.kernels.winograd.tiling import Tiling, Winograd
 from clpick.problem import ITEM_BYTES, Conv2d, ProductShape
 
 _CACHE_LINE = 16  # floats
+_MALI_PATCH_REGISTERS = 36
 
 
 def _engine(device: Device) -> Engine:
@@ -90,22 +91,24 @@ def _transform(stage: str, tiling: Tiling, scratch: Matrix, config: Config, devi
     conv, channels, is_input = tiling.conv, config[f"{stage}_channels"], stage == "input"
     width, tiles_first = gcd(channels, max(4, device.traits.simd)), _tiles_first(conv, device)
     grid = (ceil_div(scratch.columns.size, channels), tiling.tiles)[:: -1 if tiles_first else 1]
+    # A patch that would overflow a small register file is shared by several work-items.
+    parts = min(tiling.patch[0], ceil_div(tiling.positions * width, _MALI_PATCH_REGISTERS)) if is_input and device.traits.is_mali else 1
     pixels = tiling.positions if is_input else prod(tiling.tile)
     lanes = width if device.traits.simd > 1 else 1
     moved = 4 * scratch.elements + ITEM_BYTES[conv.dtype] * prod(conv.input_shape if is_input else conv.output_shape)
     work = Work(
-        loads=(tiling.positions + pixels) * channels / width,
+        loads=(tiling.positions / parts + pixels) * channels / width,
         scattered=pixels * channels * (conv.layout == "nchw") / (2 if tiles_first else 1),
         other=(tiling.operations[not is_input] + 3 * pixels) * channels / lanes,
         width=lanes,
         steps=2,
-        registers=tiling.positions * width // (2 if device.is_cpu else 1) + 16,
+        registers=(tiling.positions // parts if is_input else tiling.tile[0] * tiling.patch[1]) * width // (2 if device.is_cpu else 1) + 16,
         traffic_bytes=moved,
         footprint_bytes=moved,
     )
     source = program(
         "winograd/staged.cl.j2", stage=stage, tiling=tiling, scratch=scratch, math=full_precision(conv, device),
-        channels=channels, width=width, tiles_first=tiles_first,
+        channels=channels, width=width, tiles_first=tiles_first, parts=parts,
     )
     arguments = ("input", scratch.name) if is_input else (scratch.name, *tiling.output.arguments)
-    return Launch(f"transform_{stage}", source, arguments, (grid[0], grid[1], 1), local_size(config, f"{stage}_"), work)
+    return Launch(f"transform_{stage}", source, arguments, (grid[0], grid[1], parts), local_size(config, f"{stage}_"), work)

@@ -1,0 +1,42 @@
+import pyopencl as cl
+import pytest
+from hypothesis import settings
+
+import clpick
+from clpick.device.lookup import find_attached
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def db(tmp_path, monkeypatch):
+    """No test sees the user's database, the shipped one or the program cache."""
+    path = tmp_path / "tuning.db"
+    monkeypatch.setenv("CLPICK_DB", str(path))
+    monkeypatch.setenv("CLPICK_SHIPPED", "0")
+    monkeypatch.setenv("CLPICK_CACHE", str(tmp_path / "cache"))
+    return path
+
+
+@pytest.fixture(scope="session")
+def device():
+    return find_attached(None).device
+
+
+@pytest.fixture(scope="session")
+def queue():
+    return cl.CommandQueue(cl.Context([find_attached(None).handle]))
+
+
+@pytest.fixture
+def register():
+    names = []
+
+    def add(candidate):
+        names.append(clpick.register(candidate).name)
+        return candidate.name
+
+    yield add
+    for name in names:
+        clpick.unregister(name)

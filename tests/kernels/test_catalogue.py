@@ -1,0 +1,52 @@
+"""Every candidate, on random problems with random valid configs, matches the reference."""
+
+import os
+
+import pytest
+
+from clpick.kernels.registry import BUILT_IN
+from tests.random_cases import random_case
+from tests.support import verdict
+
+KERNELS = [candidate.name for candidate in BUILT_IN]
+SEEDS = range(int(os.environ.get("CLPICK_TEST_SEEDS", "4")))
+
+
+def check(kernel, case, queue):
+    problem, target, config = case
+    assert verdict(kernel, problem, target, queue, config).fault is None, (problem, target.name, config)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_random_case(kernel, seed, device, queue):
+    check(kernel, random_case(kernel, device, seed), queue)
+
+
+@pytest.mark.parametrize("seed", [seed for seed in SEEDS if seed % 4 > 1])
+@pytest.mark.parametrize("kernel", ["gemm_reshaped_rhs", "gemm_reshaped", "winograd_6x3_fused"])
+def test_weights_in_an_image(kernel, seed, device, queue):
+    if "images" not in device.features:
+        pytest.skip("the device has no images")
+    check(kernel, random_case(kernel, device, seed, fixed={"image": 1}), queue)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kernel", [name for name in KERNELS if "gemm" in name and "vector" not in name])
+def test_dot_products_are_exact(kernel, seed, device, queue):
+    if not device.features & {"ptx", "khr_dot", "arm_dot"}:
+        pytest.skip("the device has no dot-product instruction")
+    problem, target, config = random_case(kernel, device, seed, fixed={"dot": 1})
+    check(kernel, (problem, target, config), queue)
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_native_half(kernel, fast_math, device, queue):
+    if "half" not in device.features:
+        pytest.skip("the device has no half arithmetic")
+
+    def all_half(problem):
+        return problem.dtype == problem.weights_type == "float16" and problem.fast_math == fast_math
+
+    check(kernel, random_case(kernel, device, 2 + fast_math, all_half), queue)

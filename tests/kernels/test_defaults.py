@@ -1,0 +1,50 @@
+"""Needs no device: what each architecture is offered."""
+
+import random
+
+import pytest
+
+import clpick
+from clpick.device.architectures import ARCHITECTURES
+from clpick.kernels.registry import BUILT_IN
+from tests.random_cases import random_problem
+
+TARGETS = [*map(clpick.Device.from_name, ARCHITECTURES), *(clpick.Device("CPU", is_cpu=True, vector_width=width) for width in (8, 16))]
+NETWORKS = ("resnet50", "mobilenet_v2", "inception_v3", "alexnet")
+
+
+def problems():
+    generator = random.Random(0)
+    for _ in range(300):
+        try:
+            yield random_problem(generator)
+        except clpick.ProblemError:
+            continue
+    for network, layout in zip(NETWORKS, ("nchw", "nhwc") * 2, strict=True):
+        yield from (layer.problem for layer in clpick.load_workload(network, layout=layout))
+
+
+@pytest.mark.parametrize("device", TARGETS, ids=lambda device: f"{device.architecture}{device.vector_width}")
+def test_a_candidate_that_accepts_a_problem_has_a_valid_default_in_its_space(device):
+    for problem in problems():
+        for candidate in (candidate for candidate in BUILT_IN if not candidate.refusal(problem, device)):
+            space, config = candidate.space(problem, device), clpick.Config(candidate.default(problem, device))
+            assert config.keys() == space.keys(), (candidate.name, problem)
+            assert all(config[name] in values for name, values in space.items()), (candidate.name, problem, config)
+            assert candidate.checked_plan(problem, device, config).launches
+
+
+@pytest.mark.parametrize("name", ["Mali-T860", "Mali-G72", "Mali-G52", "Mali-G610", "Mali-G720"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+def test_no_mali_default_stages_tiles_in_local_memory(name, dtype):
+    for network in NETWORKS:
+        for layer in clpick.load_workload(network, dtype=dtype):
+            kernel = clpick.select(layer.problem, clpick.Device.from_name(name)).kernel
+            assert not kernel.endswith(("tiled", "fused")), layer
+
+
+def test_local_sizes_change_the_plan_but_not_its_source():
+    choice = clpick.select(clpick.Gemm(64, 64, 64), clpick.Device.from_name("Mali-G52"), kernel="gemm_native")
+    other = clpick.Choice(**vars(choice) | {"config": choice.config | {"local_x": 2}})
+    assert other.plan().source == choice.plan().source
+    assert other.plan().digest != choice.plan().digest

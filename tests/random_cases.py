@@ -1,0 +1,83 @@
+"""Seeded random problems and configs for a given kernel."""
+
+import random
+from dataclasses import replace
+
+import clpick
+from clpick.kernels import registry
+from clpick.problem import dense_strides
+from tests.support import DISGUISES, default_config, disguised
+
+FILTERS = (1, 1, 2, 3, 3, 3, 5, (1, 3), (3, 1), (1, 5), (5, 1), (1, 7), (7, 1))
+
+
+def _shared_fields(pick):
+    dtype = pick(["float32", "float32", "float16", "int8", "uint8"])
+    fields = {"dtype": dtype, "bias": pick([False, True, "per_output"])}
+    if dtype.startswith("float"):
+        activation = pick([None, None, "relu", "relu6", "leaky_relu"])
+        return fields | {"activation": activation, "fast_math": pick([0, 0, 1]), "weights_dtype": pick([dtype, "float32"])}
+    requantize = pick([None, "int8", "uint8"])
+    return fields | {
+        "activation": pick([None, "relu"]),
+        "requantize": requantize,
+        "output_zero_point": pick([0, 9]) if requantize else 0,
+        "weights_dtype": pick([dtype, dtype, "int8"]),
+    }
+
+
+def _zero_points(pick, fields, names, features):
+    if fields["dtype"].startswith("float"):
+        return {}
+    return {names[0]: pick([0, 7]), names[1]: pick([0, 5, tuple(index % 100 for index in range(features))])}
+
+
+def random_problem(generator):
+    pick, fields = generator.choice, _shared_fields(generator.choice)
+    if generator.random() < 0.25:
+        n = pick([1, 3, 8, 17, 32])
+        fields |= _zero_points(pick, fields, ("a_zero_point", "b_zero_point"), n) or {"alpha": pick([1, 0.5]), "beta": pick([0, 2])}
+        fields |= {name: pick([False, True]) for name in ("transpose_a", "transpose_b", "constant_b", "batched_b")}
+        problem = clpick.Gemm(pick([1, 7, 16, 35]), n, pick([1, 3, 16, 37, 128]), pick([1, 1, 3]), **fields)
+    else:
+        groups = pick([1, 1, 1, 2, 5, 8])
+        channels, features = groups * pick([1, 2, 3, 4, 8, 19]), groups * pick([1, 2, 4, 5, 16, 20])
+        fields |= _zero_points(pick, fields, ("x_zero_point", "w_zero_point"), features)
+        problem = clpick.Conv2d(
+            pick([1, 2]), channels, pick([1, 7, 12]), pick([1, 9, 20]), features, pick(FILTERS), pick([1, 1, 1, 2, (1, 3)]),
+            pick([0, 0, 1, (0, 1, 0, 1), (2, 0, 0, 2), 3]), pick([1, 1, 1, 2]), groups, pick(["nchw", "nhwc"]), **fields,
+        )
+    if generator.random() < 0.75:
+        return problem
+
+    def pitches(shape):
+        return dense_strides(tuple(size + pick([0, 0, 1, 4]) for size in shape))
+
+    return replace(
+        problem, input_offset=pick([0, 3, 4]), output_offset=pick([0, 5, 8]),
+        input_pitches=pitches(problem.input_shape), output_pitches=pitches(problem.output_shape),
+    )
+
+
+def random_case(kernel, device, seed, accept=lambda problem: True, fixed=None):
+    """A problem that the kernel takes, the device or a disguise of it, and a valid config with the `fixed` values."""
+    generator, candidate = random.Random(f"{kernel} {seed}"), registry.find(kernel)
+    target = [device, *(disguised(device, name) for name in DISGUISES)][seed % (1 + len(DISGUISES))]
+    for _ in range(100_000):
+        try:
+            problem = random_problem(generator)
+        except clpick.ProblemError:
+            continue
+        if not accept(problem) or candidate.refusal(problem, target):
+            continue
+        space = candidate.space(problem, target)
+        if not space.keys() >= (fixed or {}).keys():
+            continue
+        drawn = [clpick.Config({name: generator.choice(values) for name, values in space.items()}) for _ in range(20)]
+        for config in [*drawn[: generator.choice([0, 20, 20])], default_config(kernel, problem, target)]:
+            try:
+                candidate.checked_plan(problem, target, config | (fixed or {}))
+            except clpick.UnsupportedError:
+                continue
+            return problem, target, config | (fixed or {})
+    raise AssertionError(f"{kernel} accepts no random problem")

@@ -1,0 +1,90 @@
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from clpick import Database, DatabaseError, Gemm
+from clpick.store.models import REVISION, Base
+from tests.support import BOARD, store, trial
+
+GEMM = Gemm(8, 8, 8, alpha=0.1)
+
+
+def sql(db, statement):
+    with closing(sqlite3.connect(db)) as connection, connection:
+        return connection.execute(statement).fetchall()
+
+
+def test_trials_come_back_whole_and_best_first(db):
+    hostile = replace(BOARD, name="x'); DROP TABLE trials; --")
+    trials = [
+        trial(GEMM, "gemm_native", 1.0, spread=0.1, error=1e-7),
+        trial(GEMM, "gemm_reshaped", 2.0),
+        trial(GEMM, "gemm_tiled", status="build_failed", message="no"),
+        trial(GEMM, "gemm_native", 3.0, device=hostile),
+    ]
+    store(db, trials[2], trials[1], trials[0], trials[3])
+    assert Database(db).trials(GEMM) == trials
+    assert Database(db).trials(GEMM, hostile) == trials[3:]
+    assert Database(db).winners() == [trials[0], trials[3]]
+    assert sql(db, "SELECT kernel, seconds FROM winners ORDER BY seconds") == [("gemm_native", 1.0), ("gemm_native", 3.0)]
+
+
+@pytest.mark.filterwarnings("ignore:.*expression-based")
+def test_the_migrations_give_the_models_schema(db):
+    store(db)
+    assert sql(db, "SELECT version_num FROM alembic_version") == [(REVISION,)]
+    with sa.create_engine(f"sqlite:///{db}", poolclass=sa.NullPool).connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+
+
+def test_a_file_from_before_the_schema_is_read_unchanged_and_migrated_by_a_writer(db):
+    db.touch()
+    assert Database(db).winners() == []
+    assert db.read_bytes() == b""
+    store(db, trial(GEMM, "gemm_native", 1.0))
+    assert len(Database(db).winners()) == 1
+
+
+def newer(db):
+    store(db)
+    sql(db, "UPDATE alembic_version SET version_num = '9999'")
+
+
+def truncated(db):
+    store(db, trial(GEMM, "gemm_native", 1.0))
+    db.write_bytes(db.read_bytes()[:5000])
+
+
+@pytest.mark.parametrize("writable", [False, True])
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (newer, "newer clpick"),
+        (truncated, "Move it aside"),
+        (lambda db: db.write_text("just some text\n" * 20), "Move it aside"),
+        (lambda db: sql(db, "CREATE TABLE invoices (id)"), "another program"),
+    ],
+)
+def test_an_unusable_file_is_named_and_left_untouched(db, spoil, message, writable):
+    spoil(db)
+    before = db.read_bytes()
+    with pytest.raises(DatabaseError, match=f"{db.name}.*{message}"):
+        Database(db, writable).winners()
+    assert db.read_bytes() == before
+
+
+def test_eight_processes_create_and_fill_one_database(db):
+    code = (
+        "import sys, clpick; database = clpick.Database(sys.argv[1], writable=True)\n"
+        "for k in range(1, 11): database.add([clpick.Trial(clpick.Device('GPU'), clpick.Gemm(1, 1, k), 'any', {}, 'hash', seconds=1.0)])"
+    )
+    writers = [subprocess.Popen([sys.executable, "-c", code, db]) for _ in range(8)]
+    assert [writer.wait() for writer in writers] == [0] * 8
+    assert sql(db, "SELECT count(*), count(DISTINCT problem_id), count(DISTINCT device_id) FROM trials") == [(80, 10, 1)]

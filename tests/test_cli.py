@@ -1,0 +1,79 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from clpick import Gemm
+from clpick.cli import main
+from clpick.kernels.registry import BUILT_IN
+from tests.support import BOARD, python, store, trial
+
+LAYER = "m=16,n=16,k=16"
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+def document(*arguments):
+    result = run(*arguments, "--json")
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+def test_the_whole_path(device, tmp_path):
+    tuned = run("tune", LAYER, "--effort", "rapid", "--kernel", "gemm_native", "--budget", 120)
+    assert tuned.exit_code == 0
+    assert all(word in tuned.stdout for word in (device.name, "gemm_native", "GFLOP/s", "Gain"))
+    (selected,), (stored,) = document("select", LAYER), document("db", "list")
+    assert selected["origin"] == "measured"
+    assert [selected[field] for field in ("kernel", "config", "seconds")] == [stored[field] for field in ("kernel", "config", "seconds")]
+    assert document("db", "show", LAYER)[0]["config"] == stored["config"]
+    assert device.name in run("db", "show", LAYER).stdout
+    (profile := tmp_path / "board.json").write_text(json.dumps([one for one in document("devices") if one["fingerprint"] == device.fingerprint]))
+    assert document("select", LAYER, "--target", profile) == [selected]
+
+
+def test_select_for_a_target_labels_its_predictions():
+    output = run("select", "resnet50", "--target", "Mali-G52").stdout
+    assert "built-in profile" in output
+    assert output.count("estimated") == 24
+    assert "24 of 24 layers not measured" in output
+    assert "does not support gemm" in run("select", LAYER, "--target", "Mali-G52", "--explain").stdout
+    (layer,) = document("select", LAYER, "--target", "Mali-G52", "--explain", "--dtype", "int8")
+    assert len(layer["ranked"]) + len(layer["rejected"]) == len(BUILT_IN)
+
+
+def test_db_list_filters(db):
+    assert document("db", "list") == []
+    assert not db.exists()
+    store(db, trial(Gemm(16, 16, 16), "gemm_native", 1.0), trial(Gemm(8, 8, 8, dtype="int8"), "gemm_reshaped", 2.0, plan_hash="older"))
+    filters = {(): [1, 2], (LAYER,): [1], ("--dtype", "int8"): [2], ("--kernel", "gemm_re"): [2], ("--stale",): [2], ("--fresh",): [1], ("--device", "g52"): [1, 2], ("--device", "g76"): []}
+    for arguments, seconds in filters.items():
+        assert [row["seconds"] for row in document("db", "list", *arguments)] == seconds
+    assert BOARD.name in run("db", "list").stdout
+
+
+def test_kernels_lists_keys_and_limits():
+    assert [row["name"] for row in document("kernels")] == [candidate.name for candidate in BUILT_IN]
+    assert "3x3 filters" in run("kernels").stdout
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("select", "nothing.csv"), ("select", "m=0,n=1,k=1"), ("select", LAYER, "--device", "no such"), ("select", LAYER, "--dtype", "int4"),
+        ("select", LAYER, "--target", "missing.json"), ("select", LAYER, "--kernel", "direct"), ("select", "resnet50", "--batch", "0"),
+        ("tune", LAYER, "--budget", "nan"), ("tune", LAYER, "--db", "/"), ("db", "list", "--db", __file__),
+    ],
+)
+def test_a_mistake_gives_one_message(arguments):
+    result = run(*arguments)
+    assert result.exit_code == 1
+    assert result.stderr.startswith("Error: ")
+    assert result.stderr.count("\n") == 1
+
+
+def test_help_imports_nothing_heavy():
+    done = python("import sys, clpick.cli; print({'numpy', 'pyopencl', 'sqlalchemy', 'rich'} & set(sys.modules))")
+    assert done.stdout == "set()\n"
