@@ -65,18 +65,22 @@ def matmul(
     if batches is None or 0 in (a.ndim, b.ndim) or left.shape[-1] != right.shape[-2]:
         raise ArgumentError(f"shapes {a.shape} and {b.shape} cannot be multiplied")
     (m, k), n, batched_b = left.shape[-2:], right.shape[-1], math.prod(right.shape[:-2]) > 1
-    gemm = Gemm(
-        m, n, k, math.prod(batches), batched_b=batched_b, dtype=a.dtype.name, weights_dtype=b.dtype.name,
-        bias=_bias_mode(bias), **fields,
-    )
+    shape = (*batches, *[m] * (a.ndim > 1), *[n] * (b.ndim > 1))
+    sizes = (max(1, size) for size in (m, n, k, math.prod(batches)))
+    types = {"dtype": a.dtype.name, "weights_dtype": b.dtype.name}
+    gemm = Gemm(*sizes, batched_b=batched_b, bias=_bias_mode(bias), **types, **fields)  # type: ignore[arg-type, misc]
     if gemm.transpose_a or gemm.transpose_b or not gemm.constant_b:
         raise ArgumentError("matmul takes its operands as they are to be multiplied; transpose them with numpy")
-    left = np.broadcast_to(left, (*batches, m, k)).reshape(gemm.input_shape)
-    right = (np.broadcast_to(right, (*batches, k, n)) if batched_b else right).reshape(gemm.weights_shape)
+    if 0 in shape:
+        return np.empty(shape, gemm.output_type)
+    if k == 0:  # an empty sum equals one product of zeros, and still has its epilogue
+        left, right = np.full(gemm.input_shape, gemm.a_zero_point, a.dtype), np.zeros(gemm.weights_shape, b.dtype)
+    else:
+        left = np.broadcast_to(left, (*batches, m, k)).reshape(gemm.input_shape)
+        right = (np.broadcast_to(right, (*batches, k, n)) if batched_b else right).reshape(gemm.weights_shape)
     if bias is not None:
         try:
             bias = np.broadcast_to(bias, (*batches, m, n) if gemm.bias == "per_output" else n).reshape(gemm.bias_shape)
         except ValueError as error:
             raise ArgumentError(f"a bias of shape {np.shape(bias)} does not fit the {(*batches, m, n)} output") from error
-    result = _run(gemm, left, (right, bias, scale), kernel, device, db)
-    return result.reshape(*batches, *[m] * (a.ndim > 1), *[n] * (b.ndim > 1)) if a.ndim + b.ndim > 2 else result.reshape(())
+    return _run(gemm, left, (right, bias, scale), kernel, device, db).reshape(shape)

@@ -24,6 +24,7 @@ class Work(NamedTuple):
     chains: int = 16  # independent sums
     registers: int = 16  # 32-bit
     local_bytes: int = 0
+    stages_operands: bool = False  # in local memory
     traffic_bytes: float = 0.0  # whole launch: what compute units fetch from the shared cache
     footprint_bytes: float = 0.0  # whole launch: distinct bytes touched
 

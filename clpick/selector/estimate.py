@@ -22,5 +22,4 @@ def _seconds(launch: Launch, problem: Problem, device: Device) -> float:
     products = problem.flops / 2 / items
     work = launch.work or Work(multiply_adds=products, loads=2 * products, other=2 * products, steps=products, chains=1)
     seconds = launch_seconds(work, items, math.prod(launch.local_size), device)
-    stages_tiles = work.barriers > 1 and device.traits.is_mali
-    return seconds * (_STAGING_ON_MALI if stages_tiles else 1.0)
+    return seconds * (_STAGING_ON_MALI if work.stages_operands and device.traits.is_mali else 1.0)

@@ -3,14 +3,14 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import JSON, ForeignKey, Index, text
+from sqlalchemy import JSON, Double, ForeignKey, Index, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 REVISION = "0001"
 
 
 class Base(DeclarativeBase):
-    pass
+    type_annotation_map = {float: Double}  # noqa: RUF012
 
 
 class DeviceRow(Base):

@@ -37,7 +37,7 @@ def read_csv(path: Path, chosen: Mapping[str, Any]) -> list[Layer]:
                 continue
             if len(layers) == MOST_LAYERS:
                 raise WorkloadError(f"a workload has at most {MOST_LAYERS} layers")
-            if "".join(row[len(header) :]).strip():
+            if "".join(row[len(header) :]).strip() or KNOWN_NAMES.intersection(header[len(row) :]):
                 raise WorkloadError(f"has {len(row)} cells, but the header has {len(header)}")
             cells = {name: cell for name, cell in zip(header, row, strict=False) if name in KNOWN_NAMES}
             layers.append(layer_from_text(cells, chosen, f"layer{len(layers) + 1}"))

@@ -39,7 +39,7 @@ def qlinear_conv(attributes, x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_
 
 
 def gemm(attributes, a, b, c=None):
-    a, b = (matrix.T if attributes.get(flag) else matrix for matrix, flag in ((a, "transA"), (b, "transB")))
+    a, b = (matrix.swapaxes(-1, -2) if attributes.get(flag) else matrix for matrix, flag in ((a, "transA"), (b, "transB")))
     return clpick.matmul(a, b, alpha=attributes.get("alpha", 1), bias=None if c is None else attributes.get("beta", 1) * c)
 
 

@@ -14,7 +14,7 @@ def test_the_reference_agrees_with_onnx(conv):
     np.testing.assert_allclose(sums(conv, x, weights), theirs, atol=1e-6)
 
 
-@pytest.mark.parametrize("problem", [Conv2d(1, 128, 28, 28, 128, 3, groups=2, bias=True), Gemm(400, 400, 400, transpose_b=True), Gemm(400, 400, 400)])
+@pytest.mark.parametrize("problem", [Conv2d(1, 128, 40, 40, 128, 3, groups=2, bias=True), Gemm(400, 400, 400, transpose_b=True), Gemm(400, 400, 400)])
 def test_the_shortcut_for_large_layers_gives_the_full_reference(problem):
     tensors, expected = make_sample(problem)
     assert len(np.unique(tensors.weights)) < tensors.weights.size / 2

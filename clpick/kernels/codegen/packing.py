@@ -64,16 +64,18 @@ def once_local_size(device: Device, across: int, down: int) -> Size:
 
 
 def reshape(source: Matrix, output: Output, math: Arithmetic, device: Device, local: Size | None = None) -> Launch:
-    if source.columns.step != 1 and 1 in (source.rows.step, output.matrix.rows.step):
+    """Vectors run along whichever axis lets more of the two sides use them."""
+
+    def vector_sides(*matrices: Matrix) -> int:
+        return sum(matrix.is_contiguous(4) for matrix in matrices)
+
+    if vector_sides(source.transposed(), output.matrix.transposed()) > vector_sides(source, output.matrix):
         source, output = source.transposed(), output.transposed()
     target = output.matrix
     contiguous = [matrix for matrix in (source, target) if matrix.columns.step == 1]
-    width = next(
-        width
-        for width in (16, 8, 4, 2, 1)
-        if width <= max(4, device.traits.simd) and source.is_linear(width) and target.is_linear(width)
-    )
-    width = min(width, covering((1, 2, 4, 8, 16), target.columns.size)[-1]) if contiguous else 1
+    widest = min(max(16 // ITEM_BYTES[target.dtype], device.traits.simd), covering((1, 2, 4, 8, 16), target.columns.size)[-1])
+    widths = (width for width in (16, 8, 4, 2) if width <= widest and source.is_linear(width) and target.is_linear(width))
+    width = next(widths, 1) if contiguous else 1
     vectors = ceil_div(target.columns.size, width)
     repeats = min(vectors, _CPU_COPY_ELEMENTS // width) if device.is_cpu else 1
     items = (ceil_div(vectors, repeats), target.rows.size, target.batch.size)

@@ -70,7 +70,7 @@ class BlockedDirect(Candidate[Conv2d]):
         if self.along_rows(problem):
             return config | local_default(device, rows * columns, problem.out_channels // config["features"], wide=True)
         if "k0" in choices:
-            config["k0"] = choices["k0"][-1] if problem.layout == "nhwc" and across.taps == 1 else 1
+            config["k0"] = choices["k0"][-1] if problem.layout == "nhwc" and across.taps == 1 and config["rows"] * config["columns"] <= 4 else 1
         pixels_first = problem.layout == "nchw" and not device.is_cpu
         grid = (planes, problem.batch * rows * columns)[:: -1 if pixels_first else 1]
         return config | {"pixels_first": int(pixels_first)} | local_default(device, *grid, wide=pixels_first or self.own_groups)

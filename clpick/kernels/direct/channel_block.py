@@ -105,7 +105,7 @@ def plan_channel_block(conv: Conv2d, device: Device, config: Mapping[str, int], 
         ),
         footprint_bytes=tensor_bytes(conv),
     )
-    require(work.registers <= 3 * device.traits.registers, "the block is far beyond the registers")
+    require(tile.rows * features <= 1.5 * device.traits.registers * math.sums_per_register, "the block is far beyond the registers")
     source = program(
         "direct/channel_block.cl.j2", sweep=sweep, lanes=lanes, tile=tile, math=math, input=input_tensor(conv),
         pixels=pixels, weights=weights, output=output, blocks=blocks, blocks_down=blocks_down,

@@ -51,7 +51,7 @@ def plan_row_block(conv: Conv2d, device: Device, config: Mapping[str, int]) -> P
         / (config["local_y"] if conv.groups == 1 else 1),
         footprint_bytes=tensor_bytes(conv),
     )
-    require(work.registers <= 3 * device.traits.registers, "the block is far beyond the registers")
+    require(tile.rows * columns <= 1.5 * device.traits.registers * math.sums_per_register, "the block is far beyond the registers")
     source = program(
         "direct/row_block.cl.j2", sweep=sweep, tile=tile, math=math, input=input_tensor(conv), pixels=pixels,
         weights=weights, output=output, blocks_down=blocks_down, blocks_across=blocks_across,

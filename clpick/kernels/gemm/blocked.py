@@ -41,8 +41,8 @@ def _presets(job: Job, device: Device) -> list[tuple[int, int, int]]:
         return [(6, 2 * simd, 4), (4, 3 * simd, 4), (5, 2 * simd, 4), (10, simd, 4)]
     if device.is_cpu:
         return [(6, 4 * simd, 4), (5, 4 * simd, 4), (4, 4 * simd, 4), (7, 3 * simd, 4), (8, 3 * simd, 4), (7, 2 * simd, 4), (8, 2 * simd, 4), (8, simd, 4)]
-    if device.architecture == "midgard":
-        return [(4, 4, 4)]
+    if device.architecture == "midgard":  # four rows fit its 16 vectors only if they share one pointer
+        return [(4 if job.runs == 1 and job.shape.m % 4 == 0 else 3, 4, 4)]
     if device.traits.fast_local_memory:
         return [(8, 8, 4), (4, 8, 4), (4, 4, 4), (2, 4, 8), (1, 4, 8), (1, 1, 8)]
     # Loads bound a Mali's inner loop, so each takes all 16 bytes. That is worth halved occupancy.

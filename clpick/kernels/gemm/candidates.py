@@ -55,14 +55,13 @@ class OneProduct(Candidate[Problem]):
 
     def plan(self, problem: Problem, device: Device, config: Config) -> Plan:
         plan, (left, right, output) = Plan(), as_product(problem)
-        word = WORD if config.get("dot") else 1
+        dot = self._dot(problem, device) if config.get("dot") else None
+        word = WORD if dot else 1
         if self.packs_input:
             left = pack(plan, left, self.input_panels(config)._replace(word=word), problem, device, config)
         product = Product(left, self.weights(plan, right, word, problem, device, config), output)
-        math = self._arithmetic(problem, device)
-        if config.get("dot"):
-            math = math._replace(dot=self._dot(problem, device))
-            require(math.dot, "no dot-product instruction fits this problem")
+        math = self._arithmetic(problem, device)._replace(dot=dot)
+        if dot:
             product = in_words(plan, product, problem, device)
         if self._swaps(problem, device):
             product = product.transposed()
@@ -170,7 +169,8 @@ class GemmReshapedRhs(OneProduct):
     def default(self, problem: Problem, device: Device) -> Mapping[str, int]:
         config = dict.fromkeys(self.space(problem, device), 0) | dict(super().default(problem, device))
         if not device.is_cpu:  # neighbouring work-items then read one cache line together
-            config |= {"h0": min(4, self.space(problem, device)["h0"][-1]), "interleave_rhs": 1}
+            whole_loads = config["n0"] * self._job(problem, device).item_bytes >= 16
+            config |= {"h0": min(4, self.space(problem, device)["h0"][-1]), "interleave_rhs": int(whole_loads)}
         return config
 
     def weights(self, plan: Plan, weights: Matrix, word: int, problem: Problem, device: Device, config: Config) -> Matrix:

@@ -31,7 +31,7 @@ _PRESETS = (
     (2, 2, 8, 8, 16, 1),
 )
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
-_MOST_STAGED_REGISTERS = 48
+_MOST_STAGED = 40
 
 
 def space(job: Job, device: Device) -> Space:
@@ -60,7 +60,7 @@ def default(job: Job, device: Device) -> Mapping[str, int]:
 
     def seconds(config: dict[str, int]) -> float:
         work, size = _work(job, config), _group_size(config)
-        if size > device.max_group_size or work.local_bytes > device.local_bytes:
+        if size > device.max_group_size or work.local_bytes > device.local_bytes or _staged(config) > _MOST_STAGED:
             return float("inf")
         return launch_seconds(work, _tiles(job, config) * config["split_k"] * size, size, device)
 
@@ -76,6 +76,11 @@ def _group_size(config: Mapping[str, int]) -> int:
     return config["items_m"] * config["items_n"] * config["slices"]
 
 
+def _staged(config: Mapping[str, int]) -> float:
+    """The elements of the next tiles that each work-item holds in registers."""
+    return (config["m0"] * config["items_m"] + config["n0"] * config["items_n"]) * config["tile_k"] / _group_size(config)
+
+
 def _tiles(job: Job, config: Mapping[str, int]) -> int:
     batches, m, n, _ = job.shape
     return batches * ceil_div(m, config["m0"] * config["items_m"]) * ceil_div(n, config["n0"] * config["items_n"])
@@ -86,7 +91,7 @@ def _work(job: Job, config: Mapping[str, int], loads: float | None = None, scatt
     m0, n0, items_m, items_n, tile_k, slices = (config[name] for name in _PARAMETERS)
     rows, columns, split = m0 * items_m, n0 * items_n, config["split_k"]
     steps = ceil_div(ceil_div(job.shape.k, tile_k), split)
-    staged = (rows + columns) * tile_k / _group_size(config)
+    staged = _staged(config)
     loads = loads or staged / CHUNK
     own_depth, stores = steps * tile_k / slices, m0 * n0 / gcd(n0, CHUNK)
     parts = stores * (split + 1) if split > 1 else 0
@@ -101,6 +106,7 @@ def _work(job: Job, config: Mapping[str, int], loads: float | None = None, scatt
         barriers=steps + 2 * (slices > 1),
         registers=int(m0 * n0 + 2 * (m0 + n0) + 1.5 * staged + 20),
         local_bytes=4 * max(2 * tile_k * (rows + columns + 4 * CHUNK), (slices - 1) * rows * columns),
+        stages_operands=True,
         traffic_bytes=groups * (job.item_bytes * (rows + columns) * steps * tile_k + 4 * rows * columns * (1 + (split > 1))),
         footprint_bytes=footprint_bytes(job),
     )
@@ -122,8 +128,7 @@ def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int
         job = job._replace(runs=1)
     left = Stage("a", product.left, m0, items_m, tile_k, size)
     right = Stage("b", product.right, n0, items_n, tile_k, size)
-    staged = left.loads * left.width + right.loads * right.width
-    require(staged <= _MOST_STAGED_REGISTERS, "too few work-items to fetch a tile in registers")
+    require(_staged(config) <= _MOST_STAGED, "too few work-items to fetch a tile in registers")
     share = ceil_div(ceil_div(job.shape.k, tile_k), config["split_k"]) * tile_k
     split, tiles = ceil_div(job.shape.k, share), _tiles(job, config)
     counted = split > 1 and "ptx" in device.features

@@ -5,7 +5,7 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from clpick.device import Device
-from clpick.errors import UnsupportedError, require
+from clpick.errors import require
 from clpick.kernels.codegen.arithmetic import full_precision
 from clpick.kernels.codegen.fragments import PIXEL, Strip, Tile
 from clpick.kernels.codegen.indexing import Matrix, axis
@@ -88,6 +88,7 @@ def _work(tiling: Tiling, layout: Layout, config: Mapping[str, int], device: Dev
         chains=m0 * n0 // lanes,
         registers=(m0 + 1) * n0 * device.traits.simd // lanes + (lanes if device.is_cpu else positions + 24),
         local_bytes=4 * layout.local_elements,
+        stages_operands=True,
         traffic_bytes=filter_bytes * groups[1] + tensor_bytes(conv) * groups[0],
         footprint_bytes=tensor_bytes(conv) + filter_bytes,
     )
@@ -95,6 +96,13 @@ def _work(tiling: Tiling, layout: Layout, config: Mapping[str, int], device: Dev
 
 class FusedWinograd(Winograd):
     summary = "Both transforms and the product in one launch, with no intermediate in global memory."
+
+    def check(self, problem: Conv2d, device: Device) -> None:
+        super().check(problem, device)
+        if device.is_cpu:
+            smallest = {"m0": 1, "n0": device.traits.simd, "blocks_m": 1, "blocks_n": 1}
+            needed = 4 * _layout(Tiling(problem, self.tile), smallest, device).local_elements
+            require(needed <= device.local_bytes, "one tile of all the input channels does not fit local memory")
 
     def space(self, problem: Conv2d, device: Device) -> Space:
         tiles, features, simd = Tiling(problem, self.tile).tiles, problem.product.n, device.traits.simd

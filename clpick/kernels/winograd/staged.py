@@ -18,7 +18,6 @@ from clpick.kernels.winograd.tiling import Tiling, Winograd
 from clpick.problem import ITEM_BYTES, Conv2d, ProductShape
 
 _CACHE_LINE = 16  # floats
-_MALI_PATCH_REGISTERS = 36
 
 
 def _engine(device: Device) -> Engine:
@@ -92,7 +91,8 @@ def _transform(stage: str, tiling: Tiling, scratch: Matrix, config: Config, devi
     width, tiles_first = gcd(channels, max(4, device.traits.simd)), _tiles_first(conv, device)
     grid = (ceil_div(scratch.columns.size, channels), tiling.tiles)[:: -1 if tiles_first else 1]
     # A patch that would overflow a small register file is shared by several work-items.
-    parts = min(tiling.patch[0], ceil_div(tiling.positions * width, _MALI_PATCH_REGISTERS)) if is_input and device.traits.is_mali else 1
+    room = 32 if device.architecture == "midgard" else 36
+    parts = min(tiling.patch[0], ceil_div(tiling.positions * width, room)) if is_input and device.traits.is_mali else 1
     pixels = tiling.positions if is_input else prod(tiling.tile)
     lanes = width if device.traits.simd > 1 else 1
     moved = 4 * scratch.elements + ITEM_BYTES[conv.dtype] * prod(conv.input_shape if is_input else conv.output_shape)

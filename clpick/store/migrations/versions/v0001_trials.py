@@ -37,7 +37,7 @@ def upgrade() -> None:
         sa.Column("spec", sa.String, nullable=False, unique=True),
         sa.Column("core", sa.String, nullable=False, index=True),
         sa.Column("family", sa.String, nullable=False),
-        *(sa.Column(f"log_{size}", sa.Float, nullable=False) for size in ("batches", "m", "n", "k")),
+        *(sa.Column(f"log_{size}", sa.Double, nullable=False) for size in ("batches", "m", "n", "k")),
     )
     op.create_index("problems_by_family", "problems", ["family", "log_m", "log_n", "log_k", "log_batches"])
     op.create_table(
@@ -49,7 +49,7 @@ def upgrade() -> None:
         sa.Column("config", sa.JSON, nullable=False),
         sa.Column("plan_hash", sa.String, nullable=False),
         sa.Column("status", sa.String, nullable=False),
-        *(sa.Column(name, sa.Float) for name in ("seconds", "spread", "error")),
+        *(sa.Column(name, sa.Double) for name in ("seconds", "spread", "error")),
         sa.Column("message", sa.String),
         *(sa.Column(name, sa.Integer, nullable=False) for name in ("comparison", "place")),
         sa.Column("created", sa.DateTime, nullable=False),
