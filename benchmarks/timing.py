@@ -14,4 +14,5 @@ def median_seconds(run: Callable[[], object], finish: Callable[[], object], batc
     watch = stopwatch(run, finish)
     watch(1)
     calls = max(1, min(500, int(_BATCH_SECONDS / watch(2))))
-    return statistics.median(watch(calls) for _ in range(batches))
+    # The first half is the warm-up: clocks rise, and a CPU's threads spread over its cores.
+    return statistics.median([watch(calls) for _ in range(2 * batches)][batches:])

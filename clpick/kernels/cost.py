@@ -40,7 +40,9 @@ def launch_seconds(work: Work, items: float, group_size: int, device: Device) ->
         + work.other * rates.other
     ) * max(1.0, work.width / traits.simd)
     slots += work.scattered * rates.scattered + work.barriers * rates.barrier + rates.item
-    slots *= 1 + rates.spill * max(0.0, work.registers / traits.registers - 1)
+    # A whole work-group must fit its compute unit's register file.
+    registers = min(traits.registers, traits.easy_registers * traits.resident_items / (1 if device.is_cpu else group_size))
+    slots *= 1 + rates.spill * max(0.0, work.registers / registers - 1)
 
     groups_per_unit = math.ceil(items / group_size / units)
     occupied = math.ceil(group_size / traits.warp) * traits.warp

@@ -37,6 +37,7 @@ BUILT_IN: tuple[Candidate[Any], ...] = (
     GemmVectorSplit(),
     gemm.ImplicitGemmBlocked(),
     gemm.ImplicitGemmTiled(),
+    gemm.ImplicitGemmTransposed(),
     gemm.Im2colGemm(),
     *(StagedWinograd("winograd_{}x{}_{}x{}".format(*tile, *taps), tile, taps) for tile, taps in _STAGED_TILES),
     FusedWinograd("winograd_6x3_fused", (1, 6), (3, 3)),

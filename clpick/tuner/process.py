@@ -39,6 +39,9 @@ class WorkerProcess:
             **dict.fromkeys(("POCL_CACHE_DIR", "CUDA_CACHE_PATH"), str(scratch)),
             "PYOPENCL_NO_CACHE": "1",
         }
+        # Unpinned, PoCL's threads often wake on one core. It pins them to cores 0, 1, ..., so those must be ours.
+        if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == os.cpu_count():
+            environment["POCL_AFFINITY"] = os.environ.get("POCL_AFFINITY", "1")
         self._process = subprocess.Popen(
             [sys.executable, "-c", _BOOTSTRAP, str(theirs.fileno()), *map(str, sys.path)],
             stdin=subprocess.PIPE,  # closes when this process dies, however it dies

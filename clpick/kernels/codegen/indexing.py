@@ -123,7 +123,7 @@ class Matrix(NamedTuple):
     zero_point: int = 0
     space: str = "global"  # or "local", or "image"
     words: bool = False  # four bytes to an element, zero point not removed
-    image_pitch: int = 0  # elements in a row of the image
+    panel: int = 0  # elements in each panel, if packed; an image has one panel in each row
 
     @property
     def extent(self) -> int:

@@ -49,7 +49,7 @@ class Panels(NamedTuple):
             axis((batches, panels * slabs * slab)),
             axis((panels, slabs * slab), (self.blocks, between_blocks), (self.rows, row_step)),
             axis((slabs, slab), (self.depth, column_step), (self.word, 1)),
-            image_pitch=slabs * slab,
+            panel=slabs * slab,
         )
 
 
@@ -126,8 +126,8 @@ def pack(
 def into_image(plan: Plan, packed: Matrix, problem: Problem, device: Device) -> Matrix:
     require("images" in device.features, "the device has no images")
     require(not problem.is_integer, "images hold only floats")
-    require(packed.image_pitch % PIXEL == 0, "a packed panel must fill whole pixels")
-    width, height = packed.image_pitch // PIXEL, packed.extent // packed.image_pitch
+    require(packed.panel % PIXEL == 0, "a packed panel must fill whole pixels")
+    width, height = packed.panel // PIXEL, packed.extent // packed.panel
     plan.buffers.append(Buffer("image", packed.dtype, packed.extent, image_size=(width, height)))
     math = full_precision(problem, device)
     source = program("codegen/fill_image.cl.j2", source=packed, math=math, width=width, height=height)

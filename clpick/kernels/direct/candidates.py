@@ -102,7 +102,7 @@ class DirectVector(BlockedDirect):
             return _vector_block(conv, device)
         if device.is_cpu:
             return 1, device.traits.simd, device.traits.registers // device.traits.simd // 2
-        return (1, 1, 16) if device.traits.fast_local_memory else (1, 4, 4)
+        return (2, 1, 16) if device.traits.fast_local_memory else (1, 4, 4)
 
 
 class DirectScalar(BlockedDirect):
@@ -152,7 +152,7 @@ class Depthwise(BlockedDirect):
         simd = device.traits.simd
         if self.along_rows(conv):
             return (4, simd, 1) if simd > 1 else (4, 1, 1)
-        return (2, simd // 4, simd) if device.is_cpu else (1, 2, 4)
+        return (2, simd // 4, simd) if device.is_cpu else (4, 4, 1) if device.traits.fast_local_memory else (1, 2, 4)
 
 
 class DirectGrouped(BlockedDirect):

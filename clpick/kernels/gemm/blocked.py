@@ -119,9 +119,8 @@ def _work(job: Job, config: Mapping[str, int], device: Device, gathered: float =
 def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int], device: Device) -> None:
     left, right, output = product
     m0, n0, k0 = config["m0"], config["n0"], config["k0"]
-    depth = min(left.columns.size, right.columns.size)
-    run = left.run if left.name == "input" and left.run < left.columns.size else depth
-    job = job_of(product, math, run)
+    job = job_of(product, math)
+    run = job.shape.k // job.runs
     width = vector_width(n0, device, math.sums_per_register)
     tile = Tile(m0, n0, width, right.zero_point if right.words else 0)
     step = k0 if job.runs == 1 else gcd(k0, run)
@@ -137,9 +136,9 @@ def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int
         plan.buffers.append(Buffer("padding", left.dtype, elements, fill=left.zero_point))
         arguments.append("padding")
     gathered = 0.0
-    if right.name in ("input", "weights") and (right.rows.step != 1 or right.rows.size % width):
+    if not right.panel and (right.rows.step != 1 or right.rows.size % width):
         gathered += n0 if right.rows.step != 1 and right.columns.step != 1 else n0 / 2
-    if left.name == "input" and left.columns.step != 1:
+    if not left.panel and left.columns.step != 1:
         gathered += m0 / 8
     work = _work(job, config, device, gathered, not output.matrix.is_contiguous(width))
     require(work.registers <= 2 * device.traits.registers, f"a block of {m0} x {n0} x {k0} is far beyond the registers")

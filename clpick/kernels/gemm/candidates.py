@@ -1,16 +1,18 @@
 """The candidates that are one product: they differ in the engine and in which operands they pack."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
 
 from clpick.device import Device
 from clpick.errors import require
 from clpick.kernels import key as keys
 from clpick.kernels.candidate import Candidate
 from clpick.kernels.codegen import arithmetic
-from clpick.kernels.codegen.indexing import WORD, Matrix
-from clpick.kernels.codegen.operands import Product, as_product
-from clpick.kernels.codegen.packing import Panels, in_words, into_image, pack
-from clpick.kernels.config import SWITCH, Config, Space, ceil_div, covering, local_default, local_space
+from clpick.kernels.codegen.indexing import WORD, Matrix, dense
+from clpick.kernels.codegen.operands import Output, Product, as_product, input_tensor
+from clpick.kernels.codegen.packing import Panels, allocate, in_words, into_image, pack, packed_type, reshape
+from clpick.kernels.config import SWITCH, Config, Space, ceil_div, covering, local_default, local_size, local_space
 from clpick.kernels.gemm import blocked, tiled
 from clpick.kernels.gemm.engine import Engine, Job
 from clpick.kernels.plan import Plan
@@ -57,9 +59,7 @@ class OneProduct(Candidate[Problem]):
         plan, (left, right, output) = Plan(), as_product(problem)
         dot = self._dot(problem, device) if config.get("dot") else None
         word = WORD if dot else 1
-        if self.packs_input:
-            left = pack(plan, left, self.input_panels(config)._replace(word=word), problem, device, config)
-        product = Product(left, self.weights(plan, right, word, problem, device, config), output)
+        product = Product(self.input(plan, left, word, problem, device, config), self.weights(plan, right, word, problem, device, config), output)
         math = self._arithmetic(problem, device)._replace(dot=dot)
         if dot:
             product = in_words(plan, product, problem, device)
@@ -68,6 +68,11 @@ class OneProduct(Candidate[Problem]):
         self._engine(device).add(plan, product, math, config, device)
         return plan
 
+    def input(self, plan: Plan, pixels: Matrix, word: int, problem: Problem, device: Device, config: Config) -> Matrix:
+        if not self.packs_input:
+            return pixels
+        return pack(plan, pixels, self.input_panels(config)._replace(word=word), problem, device, config)
+
     def input_panels(self, config: Config) -> Panels:
         return Panels(1)
 
@@ -75,8 +80,7 @@ class OneProduct(Candidate[Problem]):
         engine = self._engine(device)
         if engine is tiled and not problem.constant_weights and word == 1 and isinstance(problem.zero_points[1], int):
             return weights  # staging reads any layout, so packing on every call would only cost
-        panels = Panels(config["m0"]) if engine is blocked and self._swaps(problem, device) else engine.panels(config)
-        return pack(plan, weights, panels._replace(word=word), problem, device)
+        return pack(plan, weights, engine.panels(config)._replace(word=word), problem, device)
 
     def _engine(self, device: Device) -> Engine:
         return self.engine or (tiled if device.traits.fast_local_memory else blocked)
@@ -87,8 +91,13 @@ class OneProduct(Candidate[Problem]):
         return along_rows and self._engine(device) is tiled and not self._dot(problem, device)
 
     def _dot(self, problem: Problem, device: Device) -> str | None:
-        readable = self.packs_input or as_product(problem).left.has_words
-        return arithmetic.dot_instruction(problem, device) if readable else None
+        if not problem.is_integer or ((windows := self._windows(problem)) and not windows.has_words):
+            return None
+        return arithmetic.dot_instruction(problem, device)
+
+    def _windows(self, problem: Problem) -> Matrix | None:
+        """The input as the engine reads it, unless it is packed to suit the engine."""
+        return None if self.packs_input else as_product(problem).left
 
     def _arithmetic(self, problem: Problem, device: Device) -> arithmetic.Arithmetic:
         choose = arithmetic.full_precision if self._engine(device) is tiled else arithmetic.fastest
@@ -96,7 +105,7 @@ class OneProduct(Candidate[Problem]):
 
     def _job(self, problem: Problem, device: Device) -> Job:
         shape, item_bytes = problem.product, ITEM_BYTES[problem.weights_type]
-        runs = 1 if self.packs_input else shape.k // as_product(problem).left.run
+        runs = shape.k // windows.run if (windows := self._windows(problem)) else 1
         if self._swaps(problem, device):
             shape = shape._replace(m=shape.n, n=shape.m)
         if self._dot(problem, device):
@@ -117,6 +126,32 @@ class ImplicitGemmTiled(OneProduct):
     limits = "At most 131072 floats in a sum."
     key = keys.ANY_CONVOLUTION
     engine = tiled
+
+
+class ImplicitGemmTransposed(OneProduct):
+    name = "implicit_gemm_transposed"
+    summary = "Copies an NCHW input into NHWC, where the register-blocked product reads channels as vectors."
+    key = keys.ANY_CONVOLUTION - {"nhwc"}
+    engine = blocked
+    packs_input = True
+
+    def input(self, plan: Plan, pixels: Matrix, word: int, problem: Problem, device: Device, config: Config) -> Matrix:
+        assert isinstance(problem, Conv2d)
+        images = input_tensor(problem).view(
+            ((problem.batch, "n", 1),), ((problem.height, "h", 1), (problem.width, "w", 1)), ((problem.in_channels, "c", 1),)
+        )
+        copy = dense("channels_last", packed_type(images, False, device), *(one.size for one in images[2:5]))
+        copy = allocate(plan, copy._replace(zero_point=images.zero_point))
+        plan.add(reshape(images, Output(copy), arithmetic.full_precision(problem, device), device, local_size(config, "pack_")))
+        return _in_nhwc(problem)._replace(name=copy.name, dtype=copy.dtype)
+
+    def _windows(self, problem: Problem) -> Matrix | None:
+        return _in_nhwc(problem)
+
+
+@lru_cache(maxsize=64)
+def _in_nhwc(conv: Conv2d) -> Matrix:
+    return as_product(replace(conv, layout="nhwc", input_offset=0, input_pitches=None, output_pitches=None)).left
 
 
 class Im2colGemm(OneProduct):

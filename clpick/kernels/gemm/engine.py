@@ -17,7 +17,7 @@ class Job(NamedTuple):
     """The little about a product that its block sizes depend on."""
 
     shape: ProductShape
-    runs: int = 1  # into which the left operand's depth is broken
+    runs: int = 1  # into which an operand's depth is broken
     item_bytes: int = 4
     sums_per_register: float = 1.0
 
@@ -34,11 +34,12 @@ class Engine(Protocol):
         """Adds the launches that compute the product."""
 
 
-def job_of(product: Product, math: Arithmetic, run: int) -> Job:
+def job_of(product: Product, math: Arithmetic) -> Job:
     left, right, output = product
     depth = min(left.columns.size, right.columns.size)
     shape = ProductShape(output.matrix.batch.size, output.matrix.rows.size, output.matrix.columns.size, depth)
-    return Job(shape, max(1, depth // run), 4 if right.words else ITEM_BYTES[right.dtype], math.sums_per_register)
+    runs = max(1 if operand.panel else operand.columns.size // operand.run for operand in (left, right))
+    return Job(shape, runs, 4 if right.words else ITEM_BYTES[right.dtype], math.sums_per_register)
 
 
 def footprint_bytes(job: Job) -> float:

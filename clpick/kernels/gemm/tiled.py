@@ -20,13 +20,14 @@ from clpick.kernels.plan import Buffer, Launch, Plan
 
 _PARAMETERS = ("m0", "n0", "items_m", "items_n", "tile_k", "slices")
 _PRESETS = (
-    (8, 8, 16, 16, 16, 1),
     (8, 8, 16, 8, 16, 1),
-    (8, 8, 8, 8, 16, 2),
+    (8, 8, 8, 8, 16, 1),
     (8, 4, 8, 16, 16, 1),
+    (8, 4, 4, 16, 32, 2),
     (4, 4, 16, 16, 32, 1),
     (4, 4, 16, 8, 32, 2),
-    (4, 4, 8, 8, 32, 4),
+    (4, 4, 8, 16, 16, 1),
+    (4, 4, 8, 8, 32, 2),
     (4, 4, 4, 8, 64, 8),
     (2, 2, 8, 8, 16, 1),
 )
@@ -49,14 +50,15 @@ def space(job: Job, device: Device) -> Space:
 
 @lru_cache(maxsize=1024)
 def default(job: Job, device: Device) -> Mapping[str, int]:
-    choices = space(job, device)
+    choices, presets = space(job, device), _PRESETS if device.traits.fast_local_memory else _PRESETS[-1:]
 
-    def with_split(preset: tuple[int, ...]) -> dict[str, int]:
+    def with_splits(preset: tuple[int, ...]) -> list[dict[str, int]]:
         config = {name: min(size, choices[name][-1]) for name, size in zip(_PARAMETERS, preset, strict=True)}
         config["slices"] = min(config["slices"], config["tile_k"])
         # Enough work-groups for every compute unit, but none with only a step or two to do.
-        most = min(2 * device.compute_units / _tiles(job, config), job.shape.k / config["tile_k"] / 3)
-        return config | {"split_k": max(split for split in choices["split_k"] if split <= max(1, most))}
+        limits = (min(each * device.compute_units / _tiles(job, config), job.shape.k / config["tile_k"] / 3) for each in (1, 2, 5))
+        splits = {max(split for split in choices["split_k"] if split <= max(1, most)) for most in limits}
+        return [config | {"split_k": split} for split in sorted(splits)]
 
     def seconds(config: dict[str, int]) -> float:
         work, size = _work(job, config), _group_size(config)
@@ -64,7 +66,7 @@ def default(job: Job, device: Device) -> Mapping[str, int]:
             return float("inf")
         return launch_seconds(work, _tiles(job, config) * config["split_k"] * size, size, device)
 
-    return min(map(with_split, _PRESETS[-1:] if device.is_cpu else _PRESETS), key=seconds)
+    return min((config for preset in presets for config in with_splits(preset)), key=seconds)
 
 
 def panels(config: Mapping[str, int]) -> Panels:
@@ -123,9 +125,7 @@ def _worker_axes(items_m: int, items_n: int) -> tuple[Axis, Axis]:
 def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int], device: Device) -> None:
     m0, n0, items_m, items_n, tile_k, slices = (config[name] for name in _PARAMETERS)
     require(tile_k % slices == 0, "the slices must share a tile's depth equally")
-    job, size = job_of(product, math, product.left.run), _group_size(config)
-    if product.left.name != "input":
-        job = job._replace(runs=1)
+    job, size = job_of(product, math), _group_size(config)
     left = Stage("a", product.left, m0, items_m, tile_k, size)
     right = Stage("b", product.right, n0, items_n, tile_k, size)
     require(_staged(config) <= _MOST_STAGED, "too few work-items to fetch a tile in registers")

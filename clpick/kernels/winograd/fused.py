@@ -19,7 +19,7 @@ from clpick.kernels.winograd.tiling import Tiling, Winograd
 from clpick.problem import Conv2d
 
 _PARAMETERS = ("m0", "n0", "blocks_m", "blocks_n", "chunk")
-_DESKTOP_PRESETS = ((8, 8, 2, 8, 16), (8, 8, 2, 4, 16), (8, 8, 2, 4, 8), (4, 8, 2, 4, 16), (4, 4, 2, 4, 32), (4, 4, 1, 4, 32), (4, 4, 1, 2, 8))
+_DESKTOP_PRESETS = ((8, 8, 2, 4, 16), (8, 8, 1, 4, 16), (8, 4, 1, 4, 16), (4, 4, 2, 8, 32), (2, 4, 2, 4, 64), (4, 4, 1, 2, 8))
 _MOBILE_PRESETS = ((4, 4, 1, 4, 8), (4, 4, 2, 4, 8), (4, 4, 1, 2, 8), (2, 4, 1, 1, 4))
 
 
@@ -128,7 +128,7 @@ class FusedWinograd(Winograd):
         presets: tuple[tuple[int, ...], ...] = _DESKTOP_PRESETS if device.traits.fast_local_memory else _MOBILE_PRESETS
         if device.is_cpu:
             n0 = simd * (4 if device.traits.registers >= 32 * simd else 2)
-            presets = ((6, n0, 2, 4), (5, n0, 2, 2), (4, n0, 4, 1), (5, n0, 1, 1), (1, simd, 1, 1))
+            presets = ((6, n0, 2, 4), (5, n0, 1, 4), (4, n0, 1, 4), (5, n0, 1, 1), (7, 2 * simd, 1, 1), (1, simd, 1, 1))
 
         def seconds(config: dict[str, int]) -> float:
             layout = _layout(tiling, config, device)
@@ -139,11 +139,11 @@ class FusedWinograd(Winograd):
 
         fitted = ({name: min(size, choices[name][-1]) for name, size in zip(_PARAMETERS, preset, strict=False)} for preset in presets)
         config = min(fitted, key=seconds)
-        if "image" in choices:  # a CPU only emulates images, and a desktop GPU has one cache for both
+        if "image" in choices:  # a CPU only emulates images
             panels = tiling.positions * problem.groups * ceil_div(problem.product.n, config["n0"])
             pixels = round_up(problem.weights_shape[1], config.get("chunk", 1)) * config["n0"] // PIXEL
             fits = pixels <= device.max_image_size[0] and panels <= device.max_image_size[1]
-            config["image"] = int(fits and not device.is_cpu and not device.traits.fast_local_memory)
+            config["image"] = int(fits and not device.is_cpu)
         return config
 
     def plan(self, problem: Conv2d, device: Device, config: Config) -> Plan:
