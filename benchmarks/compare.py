@@ -27,6 +27,11 @@ def layouts(problem: clpick.Problem) -> list[clpick.Problem]:
     return [problem, replace(problem, layout="nhwc")] if isinstance(problem, clpick.Conv2d) else [problem]
 
 
+def equally_weighted(problems: list[clpick.Problem], device: clpick.Device) -> list[clpick.Layer]:
+    """Every layer counts the same in a geometric mean, so quick ones are repeated until they weigh as much."""
+    return [clpick.Layer("", problem, 1 + int(1 / clpick.select(problem, device).seconds)) for problem in problems]
+
+
 def time_choice(choice: clpick.Choice, sample: Sample, queue: cl.CommandQueue) -> float:
     """`sample` is NCHW, as the peers take it."""
     order = (0, 2, 3, 1) if getattr(choice.problem, "layout", "") == "nhwc" else range(sample.expected.ndim)
@@ -65,11 +70,16 @@ def find_peers(device: clpick.Device, queue: cl.CommandQueue, problems: list[clp
 
 
 def print_report(rows: list[dict], peers: list[str]) -> None:
-    click.echo(f"| Layer | Batch | Kernel | Layout | clpick, us | GFLOP/s |{''.join(f' {name}, us | Ratio |' for name in peers)}")
+    click.echo(
+        f"| Layer | Batch | Kernel | Layout | clpick, us | GFLOP/s |{''.join(f' {name}, us | Ratio |' for name in peers)}"
+    )
     click.echo("|---" * (6 + 2 * len(peers)) + "|")
     for row in rows:
         own = f"{row['name']} | {row['batch']} | {row['kernel']} | {row['layout']} | {row['seconds'] * 1e6:.1f} | {row['gflops']:.0f}"
-        others = (f" {row[name] * 1e6:.1f} | {row[name] / row['seconds']:.2f} |" if row[name] else " - | - |" for name in peers)
+        others = (
+            f" {row[name] * 1e6:.1f} | {row[name] / row['seconds']:.2f} |" if row[name] else " - | - |"
+            for name in peers
+        )
         click.echo(f"| {own} |{''.join(others)}")
     groups = {f"{row['kind']}, batch {row['batch']}": [] for row in rows} | {f"{row['kind']}, all": [] for row in rows}
     for row in rows:
@@ -77,7 +87,11 @@ def print_report(rows: list[dict], peers: list[str]) -> None:
             groups[group].append(row)
     for group, members in groups.items():
         ratios = {name: [row[name] / row["seconds"] for row in members if row[name]] for name in peers}
-        means = (f"{statistics.geometric_mean(found):.2f}x {name} ({len(found)} layers)" for name, found in ratios.items() if found)
+        means = (
+            f"{statistics.geometric_mean(found):.2f}x {name} ({len(found)} layers)"
+            for name, found in ratios.items()
+            if found
+        )
         click.echo(f"Geometric mean, {group}: {', '.join(means)}")
 
 
@@ -88,19 +102,35 @@ def print_report(rows: list[dict], peers: list[str]) -> None:
 @click.option("--budget", default=300.0, show_default=True, help="Seconds of tuning; 0 times what the database holds.")
 @click.option("--batch", "batches", type=int, multiple=True, help="Of convolutions. [default: 1 and 32; 1 on a CPU]")
 @click.option("--json", "json_file", type=click.Path(path_type=Path), help="Also write the rows to this file.")
-def main(workloads: tuple[str, ...], device: str | None, db: str, budget: float, batches: tuple[int, ...], json_file: Path | None) -> None:
+def main(
+    workloads: tuple[str, ...],
+    device: str | None,
+    db: str,
+    budget: float,
+    batches: tuple[int, ...],
+    json_file: Path | None,
+) -> None:
     described, handle = find_attached(device)
     click.echo(f"Device: {described}")
-    listed = [layer for source in workloads or (HERE / "core.csv", HERE / "core-gemm.csv") for layer in clpick.load_workload(source)]
+    listed = [
+        layer
+        for source in workloads or (HERE / "core.csv", HERE / "core-gemm.csv")
+        for layer in clpick.load_workload(source)
+    ]
     batches = batches or ((1,) if described.is_cpu else (1, 32))
-    layers = [replace(one, problem=replace(one.problem, batch=batch)) for batch in batches for one in listed if one.problem.kind == "conv2d"]
+    layers = [
+        replace(one, problem=replace(one.problem, batch=batch))
+        for batch in batches
+        for one in listed
+        if one.problem.kind == "conv2d"
+    ]
     layers += [one for one in listed if one.problem.kind == "gemm"]
     if budget:
-        # Every layer counts the same in a geometric mean, so quick ones are repeated until they weigh as much.
         variants = [variant for layer in layers for variant in layouts(layer.problem)]
-        weighted = [clpick.Layer("", one, 1 + int(1 / clpick.select(one, described, db).seconds)) for one in variants]
-        tuned = clpick.tune(weighted, described, db, budget)
-        click.echo(f"{sum(one.trials for one in tuned)} trials in {budget:g} s, {sum(one.failures for one in tuned)} failed")
+        tuned = clpick.tune(equally_weighted(variants, described), described, db, budget)
+        click.echo(
+            f"{sum(one.trials for one in tuned)} trials in {budget:g} s, {sum(one.failures for one in tuned)} failed"
+        )
 
     queue = cl.CommandQueue(cl.Context([handle]))
     peers, rows = find_peers(described, queue, [layer.problem for layer in layers]), []
@@ -109,8 +139,18 @@ def main(workloads: tuple[str, ...], device: str | None, db: str, budget: float,
         choices = [clpick.select(variant, described, db) for variant in layouts(problem)]
         timings = [time_choice(choice, sample, queue) for choice in choices]
         seconds, choice = min(zip(timings, choices, strict=True), key=lambda timed: timed[0])
-        row = {"name": layer.name, "kind": problem.kind, "batch": problem.batch, "kernel": choice.kernel, "seconds": seconds}
-        row |= {"layout": getattr(choice.problem, "layout", "-"), "gflops": problem.flops / seconds / 1e9, "by_layout": timings}
+        row = {
+            "name": layer.name,
+            "kind": problem.kind,
+            "batch": problem.batch,
+            "kernel": choice.kernel,
+            "seconds": seconds,
+        }
+        row |= {
+            "layout": getattr(choice.problem, "layout", "-"),
+            "gflops": problem.flops / seconds / 1e9,
+            "by_layout": timings,
+        }
         rows.append(row | {name: peer(problem, sample) for name, peer in peers.items()})
     print_report(rows, list(peers))
     if json_file:

@@ -13,7 +13,12 @@ def split_kernels(gpu: str, dump: str) -> list[str]:
 
 def _bifrost(gpu: str, listing: str) -> list[tuple[float, int]]:
     clauses = dict(re.findall(r"^clause_(\d+):\n(.*?)^}", listing, re.MULTILINE | re.DOTALL))
-    spans = [(int(target), int(at)) for at, text in clauses.items() for target in re.findall(r"clause_(\d+)", text) if int(target) <= int(at)]
+    spans = [
+        (int(target), int(at))
+        for at, text in clauses.items()
+        for target in re.findall(r"clause_(\d+)", text)
+        if int(target) <= int(at)
+    ]
     loops = []
     for first, last in _innermost(spans):
         body = "".join(text for at, text in clauses.items() if first <= int(at) <= last)
@@ -29,8 +34,13 @@ def _valhall(listing: str) -> list[tuple[float, int]]:
     loops = []
     for first, last in _innermost([(at + 1 + int(jump[1]), at) for at, jump in jumps if jump]):
         body = lines[first : last + 1]
-        memory, fma, special = (sum(bool(re.match(kind, line)) for line in body) for kind in ("LOAD|STORE|TEX", "FMA|FADD", _VALHALL_SPECIAL))
-        loops.append((max(memory, fma / 64, special / 16, (len(body) - memory - fma - special) / 64), _products("\n".join(body))))
+        memory, fma, special = (
+            sum(bool(re.match(kind, line)) for line in body)
+            for kind in ("LOAD|STORE|TEX", "FMA|FADD", _VALHALL_SPECIAL)
+        )
+        loops.append(
+            (max(memory, fma / 64, special / 16, (len(body) - memory - fma - special) / 64), _products("\n".join(body)))
+        )
     return loops
 
 
@@ -49,15 +59,28 @@ def _midgard(listing: str) -> list[tuple[float, int]]:
 
 
 def _innermost(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    return [span for span in spans if not any(other != span and span[0] <= other[0] and other[1] <= span[1] for other in spans)]
+    return [
+        span
+        for span in spans
+        if not any(other != span and span[0] <= other[0] and other[1] <= span[1] for other in spans)
+    ]
 
 
 def _products(body: str) -> int:
-    return sum(len(re.findall(name, body)) * count for name, count in ((r"FMA\.f32", 1), (r"FMA\.v2f16", 2), (r"IMUL\.i32", 1), ("IDP", 4)))
+    return sum(
+        len(re.findall(name, body)) * count
+        for name, count in ((r"FMA\.f32", 1), (r"FMA\.v2f16", 2), (r"IMUL\.i32", 1), ("IDP", 4))
+    )
 
 
 def cycles_per_multiply_add(gpu: str, listing: str) -> float | None:
     """Of the innermost loop that multiplies most."""
-    loops = _midgard(listing) if gpu.startswith("T") else _bifrost(gpu, listing) if gpu in _BIFROST_TUPLES_PER_CYCLE else _valhall(listing)
+    loops = (
+        _midgard(listing)
+        if gpu.startswith("T")
+        else _bifrost(gpu, listing)
+        if gpu in _BIFROST_TUPLES_PER_CYCLE
+        else _valhall(listing)
+    )
     cycles, products = max(loops, key=lambda loop: loop[1], default=(0, 0))
     return cycles / products if products else None

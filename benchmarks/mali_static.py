@@ -43,10 +43,14 @@ def compile_all(compiler: str, gpu: str, sources: list[str]) -> list[Compiled | 
     with tempfile.NamedTemporaryFile("w", suffix=".cl") as file:
         file.write("\n".join(renamed))
         file.flush()
-        done = subprocess.run([compiler, gpu, file.name], capture_output=True, text=True, env=os.environ | {"MALI_COMPILE_DUMP": "1"})
+        done = subprocess.run(
+            [compiler, gpu, file.name], capture_output=True, text=True, env=os.environ | {"MALI_COMPILE_DUMP": "1"}
+        )
     lines = re.findall(r"^\w+_(\d+): (.*)", done.stdout, re.MULTILINE)
     found = {
-        int(number): Compiled(bool(re.search(r"[1-9]\d*(:\d+ spills| spill cost)", line)), cycles_per_multiply_add(gpu, listing))
+        int(number): Compiled(
+            bool(re.search(r"[1-9]\d*(:\d+ spills| spill cost)", line)), cycles_per_multiply_add(gpu, listing)
+        )
         for (number, line), listing in zip(lines, split_kernels(gpu, done.stderr), strict=False)
     }
     if len(found) < len(sources) > 1:  # it stopped at one of them
@@ -79,24 +83,37 @@ def main(compiler: str, gpus: list[str], dtypes: list[str], layouts: list[str], 
         plain = [(dtype, block) for dtype, blocks in _PLAIN_BLOCKS[gpu].items() for block in blocks]
         measured = compile_all(compiler, gpu, [plain_source(*entry) for entry in plain])
         yardstick = {
-            dtype: min((one.cycles for (own, _), one in zip(plain, measured, strict=True) if own == dtype and one and one.cycles), default=None)
+            dtype: min(
+                (
+                    one.cycles
+                    for (own, _), one in zip(plain, measured, strict=True)
+                    if own == dtype and one and one.cycles
+                ),
+                default=None,
+            )
             for dtype in _TYPES
         }
         click.echo(f"{gpu}: plain GEMM, cycles for a multiply-add: {yardstick}")
         for dtype in dtypes:
             layers = {
                 layer.problem: f"{layer.name} {getattr(layer.problem, 'layout', '')}"
-                for layout in layouts for workload in workloads for layer in clpick.load_workload(workload, dtype=dtype, layout=layout)
+                for layout in layouts
+                for workload in workloads
+                for layer in clpick.load_workload(workload, dtype=dtype, layout=layout)
             }
             choices = [clpick.explain(problem, device_for(gpu), os.devnull + "/none").ranked[0] for problem in layers]
             launches = [(choice, launch) for choice in choices for launch in choice.plan().launches]
-            for (choice, launch), one in zip(launches, compile_all(compiler, gpu, [launch.source for _, launch in launches]), strict=True):
+            for (choice, launch), one in zip(
+                launches, compile_all(compiler, gpu, [launch.source for _, launch in launches]), strict=True
+            ):
                 # Winograd multiplies in float32 whatever the layer's type.
                 bar = yardstick["float32" if choice.kernel.startswith("winograd") else dtype]
                 multiplies = one and one.cycles and bar and not launch.kernel.startswith(("transform", "reshape"))
                 state = "not compiled" if one is None else "SPILLS" if one.spills else "no spills"
                 loop = f"{one.cycles:.4f} cycles, {one.cycles / bar:.2f} of plain" if multiplies else ""
-                click.echo(f"{gpu:5}{dtype:8}{layers[choice.problem]:24}{choice.kernel:23}{launch.kernel:17}{state:13}{loop}")
+                click.echo(
+                    f"{gpu:5}{dtype:8}{layers[choice.problem]:24}{choice.kernel:23}{launch.kernel:17}{state:13}{loop}"
+                )
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ _MODULES = {
     "TuningError UnsupportedError WorkloadError require",
     "problem": "Conv2d Gemm Problem",
     "device": "Device",
+    "device.lookup": "opencl_device",
     "kernels.candidate": "Candidate",
     "kernels.config": "Config",
     "kernels.cost": "Work",

@@ -22,11 +22,20 @@ def _queue(device: cl.Device) -> cl.CommandQueue:
     return cl.CommandQueue(cl.Context([device]))
 
 
-def _run(problem: Problem, x: np.ndarray, constants: tuple[Any, Any, Any], kernel: str | None, device: DeviceLike, db: DatabasePath) -> np.ndarray:
+def _run(
+    problem: Problem,
+    x: np.ndarray,
+    constants: tuple[Any, Any, Any],
+    kernel: str | None,
+    device: DeviceLike,
+    db: DatabasePath,
+) -> np.ndarray:
     described, handle = find_attached(device)
     choice, queue = select(problem, described, db, kernel=kernel), _queue(handle)
     # A forced kernel is never swapped for another.
-    operation = build_exactly(choice, queue, constants_for(problem, *constants)) if kernel else build(choice, queue, *constants)
+    operation = (
+        build_exactly(choice, queue, constants_for(problem, *constants)) if kernel else build(choice, queue, *constants)
+    )
     return np.asarray(operation(to_device(queue, np.ascontiguousarray(x))).get())
 
 
@@ -35,9 +44,20 @@ def _bias_mode(bias: Any) -> bool | str:
 
 
 def conv2d(
-    x: Any, w: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1,
-    layout: str = "nchw", kernel: str | None = None, *, scale: Any = None, device: DeviceLike = None,
-    db: DatabasePath = None, **fields: Any,
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    layout: str = "nchw",
+    kernel: str | None = None,
+    *,
+    scale: Any = None,
+    device: DeviceLike = None,
+    db: DatabasePath = None,
+    **fields: Any,
 ) -> np.ndarray:
     """Convolves with OIHW weights. `fields` are further fields of Conv2d, such as activation or x_zero_point."""
     x, w = np.asarray(x), np.asarray(w)
@@ -45,15 +65,35 @@ def conv2d(
         raise ArgumentError(f"x and w must have four dimensions, not shapes {x.shape} and {w.shape}")
     batch, channels, height, width = (x.transpose(0, 3, 1, 2) if str(layout).lower() == "nhwc" else x).shape
     conv = Conv2d(
-        batch, channels, height, width, len(w), w.shape[2:], stride, padding, dilation, groups, layout,
-        dtype=x.dtype.name, weights_dtype=w.dtype.name, bias=_bias_mode(bias), **fields,
+        batch,
+        channels,
+        height,
+        width,
+        len(w),
+        w.shape[2:],
+        stride,
+        padding,
+        dilation,
+        groups,
+        layout,
+        dtype=x.dtype.name,
+        weights_dtype=w.dtype.name,
+        bias=_bias_mode(bias),
+        **fields,
     )
     return _run(conv, x, (w, bias, scale), kernel, device, db)
 
 
 def matmul(
-    a: Any, b: Any, kernel: str | None = None, *, bias: Any = None, scale: Any = None, device: DeviceLike = None,
-    db: DatabasePath = None, **fields: Any,
+    a: Any,
+    b: Any,
+    kernel: str | None = None,
+    *,
+    bias: Any = None,
+    scale: Any = None,
+    device: DeviceLike = None,
+    db: DatabasePath = None,
+    **fields: Any,
 ) -> np.ndarray:
     """`a @ b`, with numpy's rules for vectors and batches. `fields` are further fields of Gemm, such as alpha."""
     a, b = np.asarray(a), np.asarray(b)
@@ -82,5 +122,7 @@ def matmul(
         try:
             bias = np.broadcast_to(bias, (*batches, m, n) if gemm.bias == "per_output" else n).reshape(gemm.bias_shape)
         except ValueError as error:
-            raise ArgumentError(f"a bias of shape {np.shape(bias)} does not fit the {(*batches, m, n)} output") from error
+            raise ArgumentError(
+                f"a bias of shape {np.shape(bias)} does not fit the {(*batches, m, n)} output"
+            ) from error
     return _run(gemm, left, (right, bias, scale), kernel, device, db).reshape(shape)

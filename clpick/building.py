@@ -16,7 +16,9 @@ from clpick.selector.evidence import Evidence
 from clpick.selector.ranking import Ranking, Restrictions
 
 
-def build(choice: Choice, queue: cl.CommandQueue, weights: Any = None, bias: Any = None, scale: Any = None) -> Operation:
+def build(
+    choice: Choice, queue: cl.CommandQueue, weights: Any = None, bias: Any = None, scale: Any = None
+) -> Operation:
     """Compiles the choice and prepares its numpy weights, once.
 
     `scale` is the requantisation's input scale x weights scale / output scale: one number, or one for each channel.
@@ -45,7 +47,9 @@ def build_exactly(choice: Choice, queue: cl.CommandQueue, constants: dict[str, n
     if choice.device != here:
         shared = tuple(name for name in choice.device.extensions if name in here.extensions)
         capability = min(choice.device.compute_capability, here.compute_capability)
-        visitor = replace(choice.device, extensions=shared, compute_capability=capability, max_image_size=here.max_image_size)
+        visitor = replace(
+            choice.device, extensions=shared, compute_capability=capability, max_image_size=here.max_image_size
+        )
         choice = replace(choice, device=visitor)
     try:
         plan = choice.plan()

@@ -35,4 +35,15 @@ class Planted(clpick.Candidate):
     def plan(self, problem, device, config):
         source = SOURCE.format(m=problem.m, n=problem.n, k=problem.k, **self._faults) + f"// {config}\n"
         # Claiming to do no work puts it first in line.
-        return clpick.Plan([clpick.Launch("planted", source, ("input", "weights", "output"), (problem.n, problem.m, 1), (8, 8, 1), clpick.Work())])
+        return clpick.Plan(
+            [
+                clpick.Launch(
+                    "planted",
+                    source,
+                    ("input", "weights", "output"),
+                    (problem.n, problem.m, 1),
+                    (8, 8, 1),
+                    clpick.Work(),
+                )
+            ]
+        )

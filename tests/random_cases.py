@@ -16,7 +16,11 @@ def _shared_fields(pick):
     fields = {"dtype": dtype, "bias": pick([False, True, "per_output"])}
     if dtype.startswith("float"):
         activation = pick([None, None, "relu", "relu6", "leaky_relu"])
-        return fields | {"activation": activation, "fast_math": pick([0, 0, 1]), "weights_dtype": pick([dtype, "float32"])}
+        return fields | {
+            "activation": activation,
+            "fast_math": pick([0, 0, 1]),
+            "weights_dtype": pick([dtype, "float32"]),
+        }
     requantize = pick([None, "int8", "uint8"])
     return fields | {
         "activation": pick([None, "relu"]),
@@ -36,7 +40,10 @@ def random_problem(generator):
     pick, fields = generator.choice, _shared_fields(generator.choice)
     if generator.random() < 0.25:
         n = pick([1, 3, 8, 17, 32])
-        fields |= _zero_points(pick, fields, ("a_zero_point", "b_zero_point"), n) or {"alpha": pick([1, 0.5]), "beta": pick([0, 2])}
+        fields |= _zero_points(pick, fields, ("a_zero_point", "b_zero_point"), n) or {
+            "alpha": pick([1, 0.5]),
+            "beta": pick([0, 2]),
+        }
         fields |= {name: pick([False, True]) for name in ("transpose_a", "transpose_b", "constant_b", "batched_b")}
         problem = clpick.Gemm(pick([1, 7, 16, 35]), n, pick([1, 3, 16, 37, 128]), pick([1, 1, 3]), **fields)
     else:
@@ -44,8 +51,18 @@ def random_problem(generator):
         channels, features = groups * pick([1, 2, 3, 4, 8, 19]), groups * pick([1, 2, 4, 5, 16, 20])
         fields |= _zero_points(pick, fields, ("x_zero_point", "w_zero_point"), features)
         problem = clpick.Conv2d(
-            pick([1, 2]), channels, pick([1, 7, 12]), pick([1, 9, 20]), features, pick(FILTERS), pick([1, 1, 1, 2, (1, 3)]),
-            pick([0, 0, 1, (0, 1, 0, 1), (2, 0, 0, 2), 3]), pick([1, 1, 1, 2]), groups, pick(["nchw", "nhwc"]), **fields,
+            pick([1, 2]),
+            channels,
+            pick([1, 7, 12]),
+            pick([1, 9, 20]),
+            features,
+            pick(FILTERS),
+            pick([1, 1, 1, 2, (1, 3)]),
+            pick([0, 0, 1, (0, 1, 0, 1), (2, 0, 0, 2), 3]),
+            pick([1, 1, 1, 2]),
+            groups,
+            pick(["nchw", "nhwc"]),
+            **fields,
         )
     if generator.random() < 0.75:
         return problem
@@ -54,8 +71,11 @@ def random_problem(generator):
         return dense_strides(tuple(size + pick([0, 0, 1, 4]) for size in shape))
 
     return replace(
-        problem, input_offset=pick([0, 3, 4]), output_offset=pick([0, 5, 8]),
-        input_pitches=pitches(problem.input_shape), output_pitches=pitches(problem.output_shape),
+        problem,
+        input_offset=pick([0, 3, 4]),
+        output_offset=pick([0, 5, 8]),
+        input_pitches=pitches(problem.input_shape),
+        output_pitches=pitches(problem.output_shape),
     )
 
 

@@ -29,7 +29,9 @@ def run(kernel, problem, target, config, queue):
     result[...] = 0 if tensors.earlier is None else tensors.earlier
     if not problem.input_pitches:
         x, y = x.reshape(problem.input_shape), y.reshape(problem.output_shape)
-    constants = {name: values for name in ("weights", "bias", "scale") if (values := getattr(tensors, name)) is not None}
+    constants = {
+        name: values for name in ("weights", "bias", "scale") if (values := getattr(tensors, name)) is not None
+    }
     b = () if problem.constant_weights else (to_device(queue, constants.pop("weights")),)
     out = Array(queue, y.shape, y.dtype) if tensors.earlier is None else to_device(queue, y)
     plan = clpick.Choice(problem, target, kernel, config, "estimated", 0.0).plan()
@@ -47,7 +49,9 @@ def main(kernel, *seeds):
         run(kernel, clpick.Gemm(2, 2, 2), device, clpick.Config({"variant": 0}), queue)
         return
     for seed in seeds:
-        problem, target, config = random_case(kernel, device, int(seed), lambda problem: math.prod(problem.product) < 100_000)
+        problem, target, config = random_case(
+            kernel, device, int(seed), lambda problem: math.prod(problem.product) < 100_000
+        )
         print(problem, target.name, config, flush=True)
         run(kernel, problem, target, config, queue)
 

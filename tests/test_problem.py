@@ -11,7 +11,9 @@ CONV = {"batch": 1, "in_channels": 4, "height": 8, "width": 8, "out_channels": 6
 
 def test_spellings_of_one_convolution_are_equal():
     plain = Conv2d(**CONV, stride=2, padding=1)
-    spelt = Conv2d(np.int32(1), 4, 8, 8, 6, [3, 3], (2, 2), (1, 1, 0, 0), layout="NCHW", dtype=np.float32, weights_dtype="float32")
+    spelt = Conv2d(
+        np.int32(1), 4, 8, 8, 6, [3, 3], (2, 2), (1, 1, 0, 0), layout="NCHW", dtype=np.float32, weights_dtype="float32"
+    )
     assert plain == spelt
     assert hash(plain) == hash(spelt)
     assert plain != Conv2d(**CONV, stride=2, padding=(0, 0, 1, 1))
@@ -28,11 +30,29 @@ def test_shapes():
 @pytest.mark.parametrize(
     ("field", "value"),
     [
-        ("batch", 0), ("batch", True), ("height", 2.5), ("width", "8"), ("groups", 3), ("kernel_size", 9),
-        ("kernel_size", (1, 2, 3)), ("stride", 0), ("padding", -1), ("padding", (1, 2, 3)), ("dilation", 0),
-        ("layout", "chwn"), ("dtype", "float64"), ("weights_dtype", "int8"), ("activation", "gelu"), ("bias", np.ones(6)),
-        ("leaky_slope", float("nan")), ("x_zero_point", 3), ("requantize", "int8"), ("output_zero_point", 1),
-        ("input_offset", -1), ("output_pitches", (1, 1, 1, 1)), ("input_pitches", (8, 1)),
+        ("batch", 0),
+        ("batch", True),
+        ("height", 2.5),
+        ("width", "8"),
+        ("groups", 3),
+        ("kernel_size", 9),
+        ("kernel_size", (1, 2, 3)),
+        ("stride", 0),
+        ("padding", -1),
+        ("padding", (1, 2, 3)),
+        ("dilation", 0),
+        ("layout", "chwn"),
+        ("dtype", "float64"),
+        ("weights_dtype", "int8"),
+        ("activation", "gelu"),
+        ("bias", np.ones(6)),
+        ("leaky_slope", float("nan")),
+        ("x_zero_point", 3),
+        ("requantize", "int8"),
+        ("output_zero_point", 1),
+        ("input_offset", -1),
+        ("output_pitches", (1, 1, 1, 1)),
+        ("input_pitches", (8, 1)),
     ],
 )
 def test_impossible_convolutions_name_the_field(field, value):

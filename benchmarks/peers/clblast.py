@@ -89,13 +89,19 @@ class CLBlast:
             operands = [c_float(1), x, start, k, weights, start, n, c_float(0), y, start, n]
             return self._library.CLBlastSgemm, [_ROW_MAJOR, _NOT_TRANSPOSED, _NOT_TRANSPOSED, m, n, k, *operands]
         assert isinstance(problem, Conv2d)
-        geometry = [getattr(window, name) for name in ("size", "taps", "before", "stride", "dilation") for window in problem.windows]
+        geometry = [
+            getattr(window, name)
+            for name in ("size", "taps", "before", "stride", "dilation")
+            for window in problem.windows
+        ]
         sizes = map(c_size_t, (problem.in_channels, *geometry, problem.out_channels, problem.batch))
         return self._library.CLBlastSconvgemm, [_CROSS_CORRELATION, *sizes, x, start, weights, start, y, start]
 
     def _override(self, kernel: str, values: dict[str, int]) -> None:
         count, device = len(values), c_void_p(self._queue.device.int_ptr)
         names, numbers = (c_char_p * count)(*map(str.encode, values)), (c_size_t * count)(*values.values())
-        status = self._library.CLBlastOverrideParameters(device, kernel.encode(), _SINGLE, c_size_t(count), names, numbers)
+        status = self._library.CLBlastOverrideParameters(
+            device, kernel.encode(), _SINGLE, c_size_t(count), names, numbers
+        )
         if status:
             raise RuntimeError(f"CLBlast refused parameters for {kernel}: status {status}")

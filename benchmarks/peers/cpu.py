@@ -17,7 +17,12 @@ _WORK_FLOPS = 5e10  # about a tenth of a second
 
 def _model(problem: Problem, sample: Sample) -> bytes:
     if isinstance(problem, Conv2d):
-        geometry = {"strides": problem.stride, "pads": problem.padding, "dilations": problem.dilation, "group": problem.groups}
+        geometry = {
+            "strides": problem.stride,
+            "pads": problem.padding,
+            "dilations": problem.dilation,
+            "group": problem.groups,
+        }
         node = helper.make_node("Conv", ["x", "w"], ["y"], **geometry)
     else:
         node = helper.make_node("MatMul", ["x", "w"], ["y"])

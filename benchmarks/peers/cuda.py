@@ -30,9 +30,17 @@ def cuda(problem: Problem, sample: Sample) -> float | None:
     x, weights = (torch.from_numpy(array).cuda() for array in sample.tensors[:2])
     if isinstance(problem, Conv2d):
         padding = [window.before for window in problem.windows]
-        convolve = partial(torch.nn.functional.conv2d, stride=problem.stride, padding=padding, dilation=problem.dilation, groups=problem.groups)
+        convolve = partial(
+            torch.nn.functional.conv2d,
+            stride=problem.stride,
+            padding=padding,
+            dilation=problem.dilation,
+            groups=problem.groups,
+        )
         layouts = (torch.contiguous_format, torch.channels_last)
-        calls = [partial(convolve, x.contiguous(memory_format=one), weights.contiguous(memory_format=one)) for one in layouts]
+        calls = [
+            partial(convolve, x.contiguous(memory_format=one), weights.contiguous(memory_format=one)) for one in layouts
+        ]
     else:  # B is constant, so it may be stored either way round
         calls = [partial(torch.matmul, x, b) for b in (weights, weights.t().contiguous().t())]
     best = min(_replayed(call, sample) for call in calls)

@@ -18,7 +18,7 @@ class Rates(NamedTuple):
     latency_cycles: float = 200.0  # of a load that the next step waits for
     cache_bytes_per_cycle: float = 32.0  # for each compute unit
     resident_bytes_per_cycle: float = 16.0  # the same, for data that fits the last cache
-    memory_bytes_per_cycle: float = 4.0  # the same, for data that does not
+    memory_bytes_per_cycle: float = 4.0  # the same, in addition, for data that does not
     kernel_seconds: float = 40e-6  # what the device adds to each launch
     launch_seconds: float = 40e-6  # what the host spends on each launch
 
@@ -35,21 +35,48 @@ class Architecture(NamedTuple):
     fast_local_memory: bool = False
     cache_bytes: int = 2**19
     rates: Rates = Rates()
+    private_cache_bytes: int = 0  # of one compute unit, where it is large enough to hold a tensor
 
     @property
     def is_mali(self) -> bool:
         return self.name in ("midgard", "bifrost", "valhall", "mali_5th_gen")
 
 
+# These two start from `python -m benchmarks.fit_model`.
 _NVIDIA_RATES = Rates(
-    load=4.0, local_load=3.0, scattered=12.0, latency_cycles=600.0, cache_bytes_per_cycle=24.0,
-    resident_bytes_per_cycle=20.0, memory_bytes_per_cycle=10.0, kernel_seconds=3e-6, launch_seconds=5e-6,
-)  # fmt: skip
+    multiply_add=1.25,
+    load=21.1,
+    local_load=2.4,
+    scattered=46.2,
+    other=0.256,
+    item=88.5,
+    barrier=30,
+    spill=3.51,
+    dependent_cycles=0.431,
+    latency_cycles=808,
+    cache_bytes_per_cycle=35.9,
+    resident_bytes_per_cycle=31.2,
+    memory_bytes_per_cycle=21.1,
+    kernel_seconds=6.05e-06,
+    launch_seconds=9.95e-06,
+)
 _CPU_RATES = Rates(
-    load=0.3, local_load=0.3, scattered=2.0, item=40.0, barrier=300.0, dependent_cycles=0.0, latency_cycles=0.0,
-    cache_bytes_per_cycle=64.0, resident_bytes_per_cycle=24.0, memory_bytes_per_cycle=10.0,
-    kernel_seconds=10e-6, launch_seconds=5e-6,
-)  # fmt: skip
+    multiply_add=0.554,
+    load=0.36,
+    local_load=0.661,
+    scattered=2.83,
+    other=0.635,
+    item=13,
+    barrier=300,
+    spill=12.2,
+    cache_bytes_per_cycle=35.8,
+    resident_bytes_per_cycle=14,
+    memory_bytes_per_cycle=10,
+    kernel_seconds=1e-05,
+    launch_seconds=5e-06,
+    dependent_cycles=0.0,
+    latency_cycles=0.0,
+)
 # A Mali core has one load/store unit for all its lanes, so loads cost more as the lanes grow.
 _BIFROST_RATES = Rates(load=4.0, local_load=4.0, scattered=8.0, barrier=100.0)
 _VALHALL_RATES = Rates(load=6.0, local_load=6.0, scattered=16.0, barrier=100.0, cache_bytes_per_cycle=64.0)
@@ -69,7 +96,7 @@ ARCHITECTURES = {
         Architecture("intel", 8, 16, 112, 64, 128, 1100, 1, True, 2**21, _OTHER_DESKTOP_RATES),
         Architecture("apple", 128, 32, 1024, 48, 128, 1300, 1, True, 2**23, _OTHER_DESKTOP_RATES),
         # A CPU's lanes, SIMD width and registers are scaled to its vector width in `Device.traits`.
-        Architecture("cpu", 2, 1, 1, 16, 16, 2500, cache_bytes=2**24, rates=_CPU_RATES),
+        Architecture("cpu", 2, 1, 1, 16, 16, 2500, cache_bytes=2**24, rates=_CPU_RATES, private_cache_bytes=2**19),
         Architecture("generic", 32, 16, 512, 32, 64, 800, rates=_BIFROST_RATES),
     )
 }

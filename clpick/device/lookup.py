@@ -20,6 +20,11 @@ def resolve_device(device: DeviceLike) -> Device:
     return device if isinstance(device, Device) else find_attached(device).device
 
 
+def opencl_device(device: DeviceLike = None) -> cl.Device:
+    """The pyopencl device that clpick means by `device`, to make a context with."""
+    return find_attached(device).handle
+
+
 def find_attached(wanted: DeviceLike) -> Attached:
     """By position in `clpick devices`, "gpu" or "cpu", fingerprint, or part of the name."""
     import pyopencl as cl

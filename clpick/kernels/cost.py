@@ -41,7 +41,9 @@ def launch_seconds(work: Work, items: float, group_size: int, device: Device) ->
     ) * max(1.0, work.width / traits.simd)
     slots += work.scattered * rates.scattered + work.barriers * rates.barrier + rates.item
     # A whole work-group must fit its compute unit's register file.
-    registers = min(traits.registers, traits.easy_registers * traits.resident_items / (1 if device.is_cpu else group_size))
+    registers = min(
+        traits.registers, traits.easy_registers * traits.resident_items / (1 if device.is_cpu else group_size)
+    )
     slots *= 1 + rates.spill * max(0.0, work.registers / registers - 1)
 
     groups_per_unit = math.ceil(items / group_size / units)
@@ -55,10 +57,9 @@ def launch_seconds(work: Work, items: float, group_size: int, device: Device) ->
     latency = waves * (work.steps * rates.latency_cycles + slots * rates.dependent_cycles)
     busy_units = min(units, math.ceil(items / group_size))
     cache = work.traffic_bytes / (busy_units * rates.cache_bytes_per_cycle)
-    missed = min(1.0, work.footprint_bytes / traits.cache_bytes / 2)
-    memory = (work.footprint_bytes / units) * (
-        missed / rates.memory_bytes_per_cycle + (1 - missed) / rates.resident_bytes_per_cycle
-    )
+    beyond_private = max(0.0, work.footprint_bytes - units * traits.private_cache_bytes)
+    beyond_shared = max(0.0, work.footprint_bytes - traits.cache_bytes)
+    memory = (beyond_private / rates.resident_bytes_per_cycle + beyond_shared / rates.memory_bytes_per_cycle) / units
     cycles = (issue**_SOFTNESS + latency**_SOFTNESS + cache**_SOFTNESS + memory**_SOFTNESS) ** (1 / _SOFTNESS)
     return float(rates.kernel_seconds + cycles / (traits.clock_mhz * 1e6))
 

@@ -64,7 +64,9 @@ class Launch:
         if self.fixed_local_size:
             return self
         declared = f"kernel __attribute__((reqd_work_group_size{self.local_size})) void {self.kernel}("
-        return replace(self, program=lambda: self.source.replace(f"kernel void {self.kernel}(", declared), fixed_local_size=True)
+        return replace(
+            self, program=lambda: self.source.replace(f"kernel void {self.kernel}(", declared), fixed_local_size=True
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         sizes = (self.items, self.local_size)

@@ -57,7 +57,9 @@ def _step(queue: cl.CommandQueue, launch: Launch) -> Step:
         raise BuildError(f"kernel {launch.kernel}: {error}") from error
     limit, local = group_limit(kernel, queue.device, launch.fixed_local_size), list(launch.local_size)
     if math.prod(local) > limit and launch.fixed_local_size:
-        raise BuildError(f"{launch.kernel} needs {math.prod(local)} work-items in a group; once built it allows {limit}")
+        raise BuildError(
+            f"{launch.kernel} needs {math.prod(local)} work-items in a group; once built it allows {limit}"
+        )
     while math.prod(local) > limit:
         local[local.index(max(local))] //= 2
     global_size = tuple(-(-items // size) * size for items, size in zip(launch.items, local, strict=True))

@@ -26,7 +26,9 @@ class _Slot:
         if array.dtype != self.dtype:
             raise ArgumentError(f"the {self.name} must be {self.dtype}, not {array.dtype}")
         if self.extent and array.size < self.extent:
-            raise ArgumentError(f"the {self.name} needs {self.extent} elements for its offset and pitches, not {array.size}")
+            raise ArgumentError(
+                f"the {self.name} needs {self.extent} elements for its offset and pitches, not {array.size}"
+            )
         if not self.extent and array.shape not in (self.shape, (1, *self.shape)):
             raise ArgumentError(f"the {self.name} must have shape {self.shape}, not {array.shape}")
         if not array.flags.c_contiguous:
@@ -64,9 +66,14 @@ class Operation:
             self._executable.load({name: upload(queue, values) for name, values in constants.items()})
         except cl.Error as error:
             raise BuildError(f"the device refused the plan's buffers or their preparation: {error}") from error
-        input_placed, output_placed = problem.input_offset or problem.input_pitches, problem.output_offset or problem.output_pitches
+        input_placed, output_placed = (
+            problem.input_offset or problem.input_pitches,
+            problem.output_offset or problem.output_pitches,
+        )
         self._input = _Slot("input", problem.dtype, problem.input_shape, problem.input_extent if input_placed else None)
-        self._output = _Slot("output", problem.output_type, problem.output_shape, problem.output_extent if output_placed else None)
+        self._output = _Slot(
+            "output", problem.output_type, problem.output_shape, problem.output_extent if output_placed else None
+        )
         self._weights = _Slot("weights", problem.weights_type, problem.weights_shape)
         self._ready = False
 

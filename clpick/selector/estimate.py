@@ -7,13 +7,15 @@ from clpick.kernels.cost import Work, launch_seconds
 from clpick.kernels.plan import Launch, Plan
 from clpick.problem import Problem
 
+_IMPERFECT_OVERLAP = 0.05
 _STAGING_ON_MALI = 4.0  # Arm advises against local memory, so it is chosen there only once measured
 
 
 def estimate(plan: Plan, problem: Problem, device: Device) -> float:
     """The host enqueues while the device works, so the slower of the two sets the pace."""
     on_device = sum(_seconds(launch, problem, device) for launch in plan.launches)
-    return max(on_device, len(plan.launches) * device.traits.rates.launch_seconds)
+    faster, slower = sorted((on_device, len(plan.launches) * device.traits.rates.launch_seconds))
+    return slower + _IMPERFECT_OVERLAP * faster
 
 
 def _seconds(launch: Launch, problem: Problem, device: Device) -> float:

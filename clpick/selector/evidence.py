@@ -66,7 +66,9 @@ class Sources:
         own, failed = database.leaders(problem, device, _ALL_ROWS)
         evidence.own += own
         evidence.failed += failed
-        similar = [layer for layer in database.neighbours(problem, device, _NEIGHBOURS + 1) if layer != (device, problem)]
+        similar = [
+            layer for layer in database.neighbours(problem, device, _NEIGHBOURS + 1) if layer != (device, problem)
+        ]
         if not evidence.twin and similar:
             twins = [layer for layer in database.twins(problem, device) if layer != (device, problem)]
             if twins:
@@ -74,7 +76,9 @@ class Sources:
                 evidence.twin = database.leaders(other, other_device, _ALL_ROWS)[0]
         for other_device, other in similar[: _NEIGHBOURS - len(evidence.neighbours)]:
             if (path, other_device, other) not in self._leaders:
-                self._leaders[path, other_device, other] = database.leaders(other, other_device, _ROWS_OF_A_NEIGHBOUR)[0]
+                self._leaders[path, other_device, other] = database.leaders(other, other_device, _ROWS_OF_A_NEIGHBOUR)[
+                    0
+                ]
             evidence.neighbours.append(self._leaders[path, other_device, other])
 
 

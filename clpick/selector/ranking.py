@@ -35,7 +35,9 @@ class Ranking:
         self._unused: list[str] = []
         self._valid: dict[str, Candidate[Any]] = {}
         for name, candidate in registry.candidates().items():
-            excluded = name in restrictions.forbid or (restrictions.allow is not None and name not in restrictions.allow)
+            excluded = name in restrictions.forbid or (
+                restrictions.allow is not None and name not in restrictions.allow
+            )
             if reason := "excluded by the caller" if excluded else candidate.refusal(problem, device):
                 self._rejected[name] = reason
             else:
@@ -65,7 +67,9 @@ class Ranking:
                 yield replace(choice, seconds=trial.seconds or 0.0, error=trial.error)
         for trial in self._evidence.twin:
             if trial.device != self.device and not self._evidence.own:
-                self._unused.append(f"results for this layer come from another driver or device: {_driver(trial.device)}")
+                self._unused.append(
+                    f"results for this layer come from another driver or device: {_driver(trial.device)}"
+                )
             if trial.kernel in waiting and (choice := self._borrow(trial)):
                 yield choice
         corrections = borrowing.Corrections(self._evidence.neighbours, self.problem)

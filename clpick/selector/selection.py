@@ -43,7 +43,11 @@ def restrictions(
         found: set[str] = set()
         for name in [names] if isinstance(names, str) else names:
             known = registry.candidates()
-            found.update([name] if name in known else [one for one in known if one.startswith(name)] or [registry.find(name).name])
+            found.update(
+                [name]
+                if name in known
+                else [one for one in known if one.startswith(name)] or [registry.find(name).name]
+            )
         return frozenset(found)
 
     if max_scratch is not None and max_scratch < 0:
@@ -105,7 +109,9 @@ def ranking(problem: Problem, device: DeviceLike, db: DatabasePath, limits: Rest
 def best(ranked: Ranking, limits: Restrictions) -> Choice:
     for choice in ranked.choices():
         return choice
-    reasons = {name: why for name, why in ranked.explanation().rejected.items() if limits.allow is None or name in limits.allow}
+    reasons = {
+        name: why for name, why in ranked.explanation().rejected.items() if limits.allow is None or name in limits.allow
+    }
     listing = "; ".join(f"{name}: {why}" for name, why in reasons.items())
     raise UnsupportedError(f"cannot run {ranked.problem} on {ranked.device.name}. {listing}")
 
@@ -126,12 +132,16 @@ def select(problem: Problem, device: DeviceLike = None, db: DatabasePath = None,
     return choice
 
 
-def explain(problem: Problem, device: DeviceLike = None, db: DatabasePath = None, **options: Unpack[Options]) -> Explanation:
+def explain(
+    problem: Problem, device: DeviceLike = None, db: DatabasePath = None, **options: Unpack[Options]
+) -> Explanation:
     """Every candidate with its time or the reason for its rejection, and why stored results were not used."""
     return ranking(problem, device, db, restrictions(**options)).explanation()
 
 
-def rank(problem: Problem, device: DeviceLike = None, db: DatabasePath = None, **options: Unpack[Options]) -> list[Choice]:
+def rank(
+    problem: Problem, device: DeviceLike = None, db: DatabasePath = None, **options: Unpack[Options]
+) -> list[Choice]:
     """One choice for each valid kernel, best first: the measured ones, then the predicted."""
     return list(explain(problem, device, db, **options).ranked)
 

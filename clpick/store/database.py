@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields
 from functools import lru_cache
 from typing import Any
@@ -35,18 +36,26 @@ _WINNERS = _TRIALS.where(TrialRow.id.in_(sa.select(sa.column("trial_id")).select
 
 
 def _tuned_on(device_id: Any) -> sa.Exists:
-    return sa.exists().where(TrialRow.device_id == device_id, TrialRow.problem_id == ProblemRow.id, TrialRow.status == OK)
+    return sa.exists().where(
+        TrialRow.device_id == device_id, TrialRow.problem_id == ProblemRow.id, TrialRow.status == OK
+    )
 
 
 _TWINS = (
     sa.select(sa.cast(DeviceRow.profile, sa.Text), ProblemRow.spec)
     .select_from(sa.join(DeviceRow, ProblemRow, sa.true()))
-    .where(DeviceRow.product == sa.bindparam("product"), ProblemRow.core == sa.bindparam("core"), _tuned_on(DeviceRow.id))
+    .where(
+        DeviceRow.product == sa.bindparam("product"), ProblemRow.core == sa.bindparam("core"), _tuned_on(DeviceRow.id)
+    )
     .order_by(DeviceRow.id.desc(), ProblemRow.id.desc())
 )
 _DISTANCE = sum(sa.func.abs(getattr(ProblemRow, name) - sa.bindparam(name)) for name in similarity.SIZE_COLUMNS)
 _NEAREST = (
-    sa.select(ProblemRow.id).where(ProblemRow.family == sa.bindparam("family")).order_by(_DISTANCE).limit(256).subquery()
+    sa.select(ProblemRow.id)
+    .where(ProblemRow.family == sa.bindparam("family"))
+    .order_by(_DISTANCE)
+    .limit(256)
+    .subquery()
 )
 _NEIGHBOURS = (
     sa.select(sa.cast(DeviceRow.profile, sa.Text), ProblemRow.spec)
@@ -70,7 +79,9 @@ def _problem(spec: str) -> Problem:
 class Database:
     """A tuning database. Unless it is `writable`, the file must exist and is never changed."""
 
-    def __init__(self, path: DatabasePath = None, writable: bool = False, patience: float = WRITER_PATIENCE_SECONDS) -> None:
+    def __init__(
+        self, path: DatabasePath = None, writable: bool = False, patience: float = WRITER_PATIENCE_SECONDS
+    ) -> None:
         self.path = user_path(path)
         if not writable and not self.path.exists():
             raise DatabaseError(f"{self.path}: there is no database yet; `clpick tune` makes one")
@@ -85,20 +96,59 @@ class Database:
         """Finalists of one layer, best first. The latest comparison decides the winner."""
         latest = _OF_LAYER.with_only_columns(sa.func.max(TrialRow.comparison))
         with self._connection.transaction(write=True) as connection:
-            number = 1 + (connection.scalar(latest, _layer(ranked[0].device, ranked[0].problem)) or 0)
-            placed = (Trial(**vars(trial) | {"comparison": number, "place": place}) for place, trial in enumerate(ranked, 1))
+            # A time, so that comparisons keep their order when databases merge; but never an earlier one.
+            previous = connection.scalar(latest, _layer(ranked[0].device, ranked[0].problem)) or 0
+            number = max(previous + 1, time.time_ns() // 1000)
+            placed = (
+                Trial(**vars(trial) | {"comparison": number, "place": place}) for place, trial in enumerate(ranked, 1)
+            )
             _insert(connection, placed)
+
+    def merge(self, *sources: DatabasePath) -> int:
+        """Adds the trials of other databases that this one lacks, all or none, and returns how many."""
+        incoming = [trial for source in sources for trial in Database(source).trials()]
+        with self._connection.transaction(write=True) as connection:
+            present = set(map(_identity, _decoded(connection.execute(_TRIALS))))
+            missing = {key: trial for trial in incoming if (key := _identity(trial)) not in present}
+            _insert(connection, missing.values())
+        return len(missing)
+
+    def prune(self, unwanted: Callable[[Trial], object]) -> int:
+        """Deletes the trials that `unwanted` picks, all or none, and returns how many."""
+        with self._connection.transaction() as connection:
+            rows = connection.execute(_TRIALS.add_columns(TrialRow.id)).all()
+            trials = _decoded(row[:-1] for row in rows)
+        doomed = [{"doomed": row.id} for row, trial in zip(rows, trials, strict=True) if unwanted(trial)]
+        if doomed:
+            with self._connection.transaction(write=True) as connection:
+                connection.execute(sa.delete(TrialRow).where(TrialRow.id == sa.bindparam("doomed")), doomed)
+        return len(doomed)
+
+    def check(self) -> list[str]:
+        """What is wrong with the file, if anything."""
+        with self._connection.transaction() as connection:
+            faults = [
+                fault for fault in connection.exec_driver_sql("PRAGMA integrity_check").scalars() if fault != "ok"
+            ]
+            orphans = connection.exec_driver_sql("PRAGMA foreign_key_check")
+            faults += [f"trial {row[1]} refers to a missing row of {row[2]}" for row in orphans]
+        untimed = (trial for trial in self.trials() if trial.status == OK and not (trial.seconds or 0) > 0)
+        return faults + [f"a trial of {trial.kernel} on {trial.problem} is ok but has no time" for trial in untimed]
 
     def winners(self) -> list[Trial]:
         """The best trial of each problem on each device."""
         return self._trials(_WINNERS.order_by(TrialRow.device_id, TrialRow.problem_id))
 
-    def trials(self, problem: Problem, device: Device | None = None) -> list[Trial]:
-        """Every trial of one problem: the timed ones best first, then the rest."""
-        query = _TRIALS.where(ProblemRow.spec == similarity.spec(problem), TrialRow.device_id.in_(sa.select(DeviceRow.id)))
+    def trials(self, problem: Problem | None = None, device: Device | None = None) -> list[Trial]:
+        """For each device and problem, the timed trials best first, then the rest."""
+        query = _TRIALS.where(TrialRow.device_id.in_(sa.select(DeviceRow.id)))  # which lets SQLite use the index
+        if problem:
+            query = query.where(ProblemRow.spec == similarity.spec(problem))
         if device:
             query = query.where(DeviceRow.fingerprint == device.fingerprint)
-        return self._trials(query.order_by(TrialRow.device_id, TrialRow.status != OK, *_BEST_FIRST))
+        return self._trials(
+            query.order_by(TrialRow.device_id, TrialRow.problem_id, TrialRow.status != OK, *_BEST_FIRST)
+        )
 
     def leaders(self, problem: Problem, device: Device, most: int) -> tuple[list[Trial], list[Trial]]:
         """Of the `most` best timings, each kernel's first, leaving out plans that also failed; and the failures."""
@@ -134,6 +184,10 @@ def _layer(device: Device, problem: Problem) -> dict[str, str]:
     return {"fingerprint": device.fingerprint, "spec": similarity.spec(problem)}
 
 
+def _identity(trial: Trial) -> tuple[object, ...]:
+    return trial.device.fingerprint, trial.problem, trial.kernel, trial.plan_hash, trial.comparison, trial.created
+
+
 def _decoded(rows: Iterable[Any]) -> list[Trial]:
     return [Trial(_device(profile), _problem(spec), *rest) for profile, spec, *rest in rows]
 
@@ -154,7 +208,8 @@ def _insert(connection: sa.Connection, trials: Iterable[Trial]) -> None:
         return identify(ProblemRow, "spec", {**keys, "family": similarity.family(problem), **similarity.sizes(problem)})
 
     rows = [
-        {name: getattr(trial, name) for name in _OWN_FIELDS} | {"device_id": device_id(trial.device), "problem_id": problem_id(trial.problem)}
+        {name: getattr(trial, name) for name in _OWN_FIELDS}
+        | {"device_id": device_id(trial.device), "problem_id": problem_id(trial.problem)}
         for trial in trials
     ]
     if rows:

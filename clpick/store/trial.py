@@ -26,7 +26,7 @@ class Trial:
     spread: float | None = None  # the interquartile range of the timings, relative to their median
     error: float | None = None  # relative L2, against the host reference
     message: str | None = None
-    comparison: int = 0  # 0 during the search; finalists timed side by side share a later number
+    comparison: int = 0  # 0 during the search; finalists timed side by side share their time in microseconds
     place: int = 0  # within a comparison, from 1
     created: datetime = field(default_factory=lambda: datetime.now(timezone.utc).replace(tzinfo=None))
 

@@ -68,8 +68,13 @@ def default_workers(device: Device) -> int:
 
 class Campaign:
     def __init__(
-        self, counts: Mapping[Problem, float], device: Device, database: Database, settings: Settings,
-        started: float, report: Callable[[Progress], None],
+        self,
+        counts: Mapping[Problem, float],
+        device: Device,
+        database: Database,
+        settings: Settings,
+        started: float,
+        report: Callable[[Progress], None],
     ) -> None:
         self._counts, self._device, self._database, self._settings = counts, device, database, settings
         self._started, self._report, self._effort = started, report, EFFORTS[settings.effort]
@@ -83,6 +88,7 @@ class Campaign:
         self._lessons, self._changed = Lessons(), threading.Condition()
         self._running = self._finished = 0
         self._stopped = False
+        self._turns = Turns(device, self._out_of_time)
 
     def _untuned_choice(self, problem: Problem) -> Choice:
         limits = self._settings.limits
@@ -94,10 +100,9 @@ class Campaign:
     def run(self) -> None:
         patience = min(_PATIENCE_SECONDS[1], max(_PATIENCE_SECONDS[0], self._settings.budget / 4))
         sample_bytes = min(2**30, _memory_bytes() // 16 // self._workers)
-        turns = Turns(self._device, self._out_of_time)
         with tempfile.TemporaryDirectory(prefix="clpick-") as scratch, ThreadPoolExecutor(self._workers) as threads:
             runners = [
-                Runner(self._device, turns, Path(scratch), patience, sample_bytes, self._out_of_time)
+                Runner(self._device, self._turns, Path(scratch), patience, sample_bytes, self._out_of_time)
                 for _ in range(self._workers)
             ]
             try:
@@ -127,26 +132,34 @@ class Campaign:
         return self._stopped or time.monotonic() > self._deadline - (0 if self._unopened else reserve)
 
     def _next_trial(self, runner: Runner) -> tuple[LayerState, Attempt] | None:
-        with self._changed:
-            while not self._search_is_over():
+        while True:
+            # Choosing takes processor time too, which a CPU device must not lose while it is being timed.
+            with self._turns.computing(), self._changed:
+                if self._search_is_over():
+                    return None
                 layer = self._open(self._unopened.pop()) if self._unopened else self._most_promising(runner)
                 if layer is None and not self._running:
-                    break
-                if layer is None:
-                    self._changed.wait(0.1)
-                elif layer.gain >= 0 and (attempt := layer.next_attempt()):
+                    return None
+                if layer and layer.gain >= 0 and (attempt := layer.next_attempt()):
                     self._running += 1
                     self._issued[layer.problem] += 1
                     return layer, attempt
-        return None
+            if layer is None:
+                with self._changed:
+                    self._changed.wait(0.5)
 
     def _open(self, problem: Problem) -> LayerState:
         settings, untuned = self._settings, self._untuned[problem]
         ranked = list(selection.ranking(problem, self._device, self._database.path, settings.limits).choices())
         stored = self._database.trials(problem, self._device)
         self.layers[problem] = LayerState(
-            ranked or [untuned], untuned, stored, self._lessons, settings.limits.max_scratch,
-            settings.effort == "exhaustive", settings.local_only,
+            ranked or [untuned],
+            untuned,
+            stored,
+            self._lessons,
+            settings.limits.max_scratch,
+            settings.effort == "exhaustive",
+            settings.local_only,
         )
         return self.layers[problem]
 
@@ -171,7 +184,7 @@ class Campaign:
 
     def _record(self, layer: LayerState, trial: Trial, searching: bool) -> None:
         self._database.add([trial])
-        with self._changed:
+        with self._turns.computing(), self._changed:
             if trial.seconds and trial.seconds < layer.search.best and layer.has_winner:
                 for other in sorted(self.layers.values(), key=self._share, reverse=True)[:_SUGGESTED_TO]:
                     other.suggest(trial)
@@ -196,7 +209,9 @@ class Campaign:
         return None
 
     def _conclude(self, layer: LayerState, runner: Runner) -> None:
-        while finalists := layer.finalists():
+        while layer.has_winner:
+            with self._turns.computing():
+                finalists = layer.finalists()
             ranked = runner.compare(finalists)
             if ranked and ranked[0].status != OK:
                 self._record(layer, ranked[0], searching=False)

@@ -62,7 +62,9 @@ class Bench:
     def _allocate(self, queue: cl.CommandQueue, buffer: Buffer) -> cl.MemoryObject:
         if buffer.image_size:
             return allocate(queue, buffer)
-        self._owned[buffer.name] = self._guarded(buffer.nbytes, None if buffer.fill is None else initial_contents(buffer))
+        self._owned[buffer.name] = self._guarded(
+            buffer.nbytes, None if buffer.fill is None else initial_contents(buffer)
+        )
         return self._owned[buffer.name].inner
 
     def _output_tensor(self, flat: np.ndarray) -> np.ndarray:
@@ -107,5 +109,8 @@ class Bench:
             if (rest.view(np.uint8) != POISON).any():
                 return Verdict(found.overall, "wrote between the output's rows")
         if found.exceeds(limit):
-            return Verdict(found.overall, f"error {found.overall:.2g}, worst element {found.worst_element:.2g}; the limit is {limit:g}")
+            return Verdict(
+                found.overall,
+                f"error {found.overall:.2g}, worst element {found.worst_element:.2g}; the limit is {limit:g}",
+            )
         return Verdict(found.overall, None)

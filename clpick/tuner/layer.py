@@ -23,8 +23,14 @@ _FAR_BEHIND = 20  # stands in for the time of a plan that was too slow to time
 
 class LayerState:
     def __init__(
-        self, ranked: list[Choice], untuned: Choice, stored: list[Trial], lessons: Lessons,
-        max_scratch: int | None, thorough: bool, local_only: bool,
+        self,
+        ranked: list[Choice],
+        untuned: Choice,
+        stored: list[Trial],
+        lessons: Lessons,
+        max_scratch: int | None,
+        thorough: bool,
+        local_only: bool,
     ) -> None:
         self.problem, self.device = untuned.problem, untuned.device
         self.incumbent, self.untuned, self._max_scratch = ranked[0], untuned, max_scratch
@@ -38,15 +44,23 @@ class LayerState:
         for choice in ranked[:1] if local_only else ranked:
             space = registry.find(choice.kernel).space(self.problem, self.device)
             if local_only:
-                space = {name: values if is_local_size(name) else (choice.config[name],) for name, values in space.items()}
+                space = {
+                    name: values if is_local_size(name) else (choice.config[name],) for name, values in space.items()
+                }
             # Kernels that are the same on this layer, as GEMM and implicit GEMM on a 1x1 filter, are searched once.
-            if (signature := self._signature(choice.kernel, space)) not in defaults_seen or choice.kernel == untuned.kernel:
-                arms[choice.kernel] = Arm(choice.kernel, space, partial(self._modelled, choice.kernel), choice.config, lessons)
+            if (
+                signature := self._signature(choice.kernel, space)
+            ) not in defaults_seen or choice.kernel == untuned.kernel:
+                arms[choice.kernel] = Arm(
+                    choice.kernel, space, partial(self._modelled, choice.kernel), choice.config, lessons
+                )
             defaults_seen.add(signature)
         self.search = Search(arms, lessons, thorough)
         self._resume(stored)
         openers = [self.incumbent, untuned, *(choice for choice in ranked[:3] if choice.origin == "borrowed")]
-        self._openers = list(dict.fromkeys((choice.kernel, choice.config) for choice in openers if choice.kernel in arms))
+        self._openers = list(
+            dict.fromkeys((choice.kernel, choice.config) for choice in openers if choice.kernel in arms)
+        )
 
     def _signature(self, kernel: str, space: Space) -> object:
         candidate = registry.find(kernel)

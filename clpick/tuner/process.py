@@ -67,7 +67,9 @@ class WorkerProcess:
             status = self._process.wait()
             self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 300))
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            raise StepFailed("crashed", f"{cause} during '{step}'. {self._log.read().decode(errors='replace').strip()}") from None
+            raise StepFailed(
+                "crashed", f"{cause} during '{step}'. {self._log.read().decode(errors='replace').strip()}"
+            ) from None
         if not succeeded:
             raise StepFailed("build_failed" if step == "build" else "run_failed", result)
         return result

@@ -34,7 +34,13 @@ class Attempt(NamedTuple):
 
 class Runner:
     def __init__(
-        self, device: Device, turns: Turns, scratch: Path, patience: float, sample_bytes: int, out_of_time: Callable[[], bool]
+        self,
+        device: Device,
+        turns: Turns,
+        scratch: Path,
+        patience: float,
+        sample_bytes: int,
+        out_of_time: Callable[[], bool],
     ) -> None:
         self._device, self._turns, self._scratch, self._patience = device, turns, scratch, patience
         self._sample_bytes, self._out_of_time = sample_bytes, out_of_time
@@ -68,12 +74,15 @@ class Runner:
         except StepFailed:  # none can be singled out, so the search's timings stand
             self.stop()
             return []
-        return [replace(checked[index], **timing.summary(samples[index])._asdict()) for index in timing.standings(samples)]
+        return [
+            replace(checked[index], **timing.summary(samples[index])._asdict()) for index in timing.standings(samples)
+        ]
 
     def save_programs(self, plan: Plan) -> None:
         try:
+            worker = self._worker()
             with self._turns.computing():
-                self._worker().call("save", plan, limit=self._patience)
+                worker.call("save", plan, limit=self._patience)
         except StepFailed:  # the plan will be compiled when it is first built
             self.stop()
 
@@ -87,8 +96,8 @@ class Runner:
 
     def _worker(self) -> WorkerProcess:
         if self._process is None:
-            self._process = WorkerProcess(self._scratch, self._out_of_time)
             with self._turns.computing():
+                self._process = WorkerProcess(self._scratch, self._out_of_time)
                 self._process.call("start", self._device.fingerprint, self._sample_bytes)
         return self._process
 

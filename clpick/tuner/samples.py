@@ -53,9 +53,15 @@ def make_sample(problem: Problem, seed: int = 0, mean: float = 0.0, magnitude: f
 def _with_fewer_filters(problem: Problem, random: np.random.Generator) -> tuple[Problem, np.ndarray | None]:
     """A large layer repeats a few filters in random order, so its reference costs a fraction of the layer."""
     features = problem.product.n
-    if problem.flops < _CHEAP_REFERENCE_FLOPS or features <= _DISTINCT_FILTERS or isinstance(problem.zero_points[1], tuple):
+    if (
+        problem.flops < _CHEAP_REFERENCE_FLOPS
+        or features <= _DISTINCT_FILTERS
+        or isinstance(problem.zero_points[1], tuple)
+    ):
         return problem, None
     groups = problem.features // features
-    chosen = np.concatenate([random.permutation(features) % _DISTINCT_FILTERS + group * _DISTINCT_FILTERS for group in range(groups)])
+    chosen = np.concatenate(
+        [random.permutation(features) % _DISTINCT_FILTERS + group * _DISTINCT_FILTERS for group in range(groups)]
+    )
     size = {"n" if isinstance(problem, Gemm) else "out_channels": groups * _DISTINCT_FILTERS}
     return replace(problem, output_pitches=None, **size), chosen  # type: ignore[arg-type]

@@ -103,18 +103,24 @@ class Arm:
         configs = list(self.pool)
         # The best results go last, where the surrogate keeps them; far outliers would only distort it.
         tried = sorted(self.results, key=lambda config: -(self.results[config] or 0.0))
-        residuals = np.array([
-            _FAILURE_PENALTY if (result := self.results[config]) is None else result - self._prior(config) - offset
-            for config in tried
-        ])
+        residuals = np.array(
+            [
+                _FAILURE_PENALTY if (result := self.results[config]) is None else result - self._prior(config) - offset
+                for config in tried
+            ]
+        )
         if len(tried) > 2:
             residuals = np.minimum(residuals, np.median(residuals) + 0.5)
-        seen, pending, unseen = (surrogate.coordinates(list(group), self._names) for group in (tried, self.pending, configs))
+        seen, pending, unseen = (
+            surrogate.coordinates(list(group), self._names) for group in (tried, self.pending, configs)
+        )
         mean, deviation = surrogate.posterior(seen, residuals, pending, unseen)
         return configs, mean + offset + np.array([self._prior(config) for config in configs]), deviation
 
     def propose(self, best: float, offset: float, thorough: bool) -> Proposal | None:
-        own_best = min((result for result in self.results.values() if result is not None), default=self._prior(self.first) + offset)
+        own_best = min(
+            (result for result in self.results.values() if result is not None), default=self._prior(self.first) + offset
+        )
         if not self._explored and (own_best < best + _WORTH_EXPLORING or thorough or None in self.results.values()):
             self.explore()
         if not self.pool and self._explored:

@@ -41,7 +41,9 @@ class Lessons:
 
 def coordinates(configs: Sequence[Config], names: Sequence[str]) -> np.ndarray:
     """Doubling a block moves one unit. Local sizes matter less, so they move half as far."""
-    values = np.array([[config[name] for name in names] for config in configs], np.float64).reshape(len(configs), len(names))
+    values = np.array([[config[name] for name in names] for config in configs], np.float64).reshape(
+        len(configs), len(names)
+    )
     scale = np.array([0.5 if is_local_size(name) else 1.0 for name in names])
     return np.asarray(np.where(values > 0, np.log2(np.maximum(values, 1)), -1.0) * scale)
 
@@ -53,7 +55,9 @@ def _covariance(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.asarray(_KERNEL_DEVIATION**2 + _PARAMETER_DEVIATION**2 * separate + _INTERACTION_DEVIATION**2 * together)
 
 
-def posterior(seen: np.ndarray, residuals: np.ndarray, pending: np.ndarray, unseen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def posterior(
+    seen: np.ndarray, residuals: np.ndarray, pending: np.ndarray, unseen: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """A Gaussian process's mean and deviation at `unseen`. Pending trials already lower the deviation near them."""
     seen, residuals = seen[-_MOST_OBSERVATIONS:], residuals[-_MOST_OBSERVATIONS:]
     known = np.concatenate([seen, pending])

@@ -74,7 +74,9 @@ def standings(samples: Sequence[Sequence[float]]) -> list[int]:
     """Indices, best first. Index 0 is the incumbent, which leads unless it loses nearly every round."""
 
     def ratios(index: int) -> list[float]:
-        return sorted(own / other for own, other in zip(samples[index], samples[0], strict=True) if min(own, other) > 0) or [1.0]
+        return sorted(
+            own / other for own, other in zip(samples[index], samples[0], strict=True) if min(own, other) > 0
+        ) or [1.0]
 
     def beats_incumbent(index: int) -> bool:
         found = ratios(index)

@@ -69,7 +69,12 @@ def tune(
         choice = selection.best(selection.ranking(problem, attached, database.path, settings.limits), settings.limits)
         if (state := campaign.layers.get(problem)) is None:
             return TunedChoice(**vars(choice))
-        return TunedChoice(**vars(choice), untuned_seconds=state.untuned_seconds, trials=len(state.trials), failures=len(state.failures))
+        return TunedChoice(
+            **vars(choice),
+            untuned_seconds=state.untuned_seconds,
+            trials=len(state.trials),
+            failures=len(state.failures),
+        )
 
     results = {problem: result(problem) for problem in counts}
     return [results[layer.problem] for layer in layers]
@@ -86,5 +91,7 @@ def _as_layer(entry: object) -> Layer:
 def _summary(state: LayerState) -> str:
     counted = Counter((trial.kernel, trial.status) for trial in state.failures)
     examples = {(trial.kernel, trial.status): " ".join(str(trial.message).split())[:200] for trial in state.failures}
-    reasons = (f"\n  {kernel}: {count} x {status}: {examples[kernel, status]}" for (kernel, status), count in counted.items())
+    reasons = (
+        f"\n  {kernel}: {count} x {status}: {examples[kernel, status]}" for (kernel, status), count in counted.items()
+    )
     return f"no kernel worked for {state.problem}:{''.join(reasons)}"

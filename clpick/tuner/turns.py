@@ -12,7 +12,7 @@ from pathlib import Path
 from clpick.device import Device
 from clpick.tuner.process import OutOfTime
 
-_RETRY_SECONDS = 0.001
+_RETRY_SECONDS = 0.003
 
 
 class Turns:

@@ -1,6 +1,7 @@
 """The disposable process in which plans are built, checked and timed."""
 
 import os
+import shutil
 import sys
 import threading
 from collections import OrderedDict
@@ -80,6 +81,7 @@ class Session:
 
 def _exit_with_parent() -> None:
     sys.stdin.buffer.raw.read(1)  # type: ignore[attr-defined]
+    shutil.rmtree(os.environ["POCL_CACHE_DIR"], ignore_errors=True)  # the dead tuner's scratch folder
     os._exit(1)
 
 

@@ -21,7 +21,14 @@ _SIDES = {
     "dilation": (("dilation_h", "dilation_w"), 1),
     "padding": (("pad_top", "pad_left", "pad_bottom", "pad_right"), 0),
 }
-_ALIASES = {"cin": "in_channels", "cout": "out_channels", "h": "height", "w": "width", "kernel": "kernel_size", "pad": "padding"}
+_ALIASES = {
+    "cin": "in_channels",
+    "cout": "out_channels",
+    "h": "height",
+    "w": "width",
+    "kernel": "kernel_size",
+    "pad": "padding",
+}
 _REQUIRED = {Conv2d: ("in_channels", "height", "width", "out_channels", "kernel_size"), Gemm: ("m", "n", "k")}
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None}
 KNOWN_NAMES = {"name", "count", *_CONV_FIELDS, *_GEMM_FIELDS, *(side for sides, _ in _SIDES.values() for side in sides)}

@@ -49,7 +49,9 @@ def load_workload(
 
 def _inline(text: str, chosen: Mapping[str, Any]) -> Layer:
     """Fields as name=value, apart by commas or spaces, after an optional `conv:` or `gemm:`."""
-    start, *pieces = re.split(r"[\s,;]*\b([A-Za-z_]+)\s*=", re.sub(r"(?i)^\s*(conv2d|conv|gemm)\b[:\s]*", "", text[:10_000]))
+    start, *pieces = re.split(
+        r"[\s,;]*\b([A-Za-z_]+)\s*=", re.sub(r"(?i)^\s*(conv2d|conv|gemm)\b[:\s]*", "", text[:10_000])
+    )
     names = [field_name(name) for name in pieces[::2]]
     try:
         if start.strip():
@@ -59,7 +61,9 @@ def _inline(text: str, chosen: Mapping[str, Any]) -> Layer:
                 raise unknown_name(name)
             if names.count(name) > 1:
                 raise WorkloadError(f"{name} is given twice")
-        layer = layer_from_text(dict(zip(names, (value.strip(" ,;") for value in pieces[1::2]), strict=True)), chosen, "")
+        layer = layer_from_text(
+            dict(zip(names, (value.strip(" ,;") for value in pieces[1::2]), strict=True)), chosen, ""
+        )
     except (WorkloadError, ProblemError) as error:
         raise WorkloadError(f"{text[:200]}: {error}") from error
     return layer if layer.name else replace(layer, name=describe(layer.problem))

@@ -11,7 +11,9 @@ from clpick.workloads.layer import Layer
 Named = Iterator[tuple[str, Problem]]
 
 
-def _conv(channels: int, size: int, features: int, taps: int | tuple[int, int], stride: int = 1, **other: Any) -> Conv2d:
+def _conv(
+    channels: int, size: int, features: int, taps: int | tuple[int, int], stride: int = 1, **other: Any
+) -> Conv2d:
     """Padded so as to keep the size, unless `other` says otherwise."""
     height, width = (taps, taps) if isinstance(taps, int) else taps
     return Conv2d(1, channels, size, size, features, taps, stride, **{"padding": (height // 2, width // 2), **other})
@@ -93,16 +95,28 @@ def _inception_v3() -> Named:
     yield "conv3b", _conv(64, 73, 80, 1)
     yield "conv4a", _conv(80, 73, 192, 3, padding=0)
     for name, channels, pooled in (("5b", 192, 32), ("5c", 256, 64), ("5d", 288, 64)):
-        yield from _inception_block(f"mixed{name}", channels, 35, [(64, 1)], [(48, 1), (64, 5)], [(64, 1), (96, 3), (96, 3)], [(pooled, 1)])
+        yield from _inception_block(
+            f"mixed{name}", channels, 35, [(64, 1)], [(48, 1), (64, 5)], [(64, 1), (96, 3), (96, 3)], [(pooled, 1)]
+        )
     yield from _inception_block("mixed6a", 288, 35, [(384, "reduce")], [(64, 1), (96, 3), (96, "reduce")])
     row, column = (1, 7), (7, 1)
     for name, c in (("6b", 128), ("6c", 160), ("6d", 160), ("6e", 192)):
         double: list[tuple[int, Any]] = [(c, 1), (c, column), (c, row), (c, column), (192, row)]
-        yield from _inception_block(f"mixed{name}", 768, 17, [(192, 1)], [(c, 1), (c, row), (192, column)], double, [(192, 1)])
-    yield from _inception_block("mixed7a", 768, 17, [(192, 1), (320, "reduce")], [(192, 1), (192, row), (192, column), (192, "reduce")])
+        yield from _inception_block(
+            f"mixed{name}", 768, 17, [(192, 1)], [(c, 1), (c, row), (192, column)], double, [(192, 1)]
+        )
+    yield from _inception_block(
+        "mixed7a", 768, 17, [(192, 1), (320, "reduce")], [(192, 1), (192, row), (192, column), (192, "reduce")]
+    )
     for name, channels in (("7b", 1280), ("7c", 2048)):
         yield from _inception_block(
-            f"mixed{name}", channels, 8, [(320, 1)], [(384, 1), (384, "fork")], [(448, 1), (384, 3), (384, "fork")], [(192, 1)]
+            f"mixed{name}",
+            channels,
+            8,
+            [(320, 1)],
+            [(384, 1), (384, "fork")],
+            [(448, 1), (384, 3), (384, "fork")],
+            [(192, 1)],
         )
     yield from _classifier(2048, 1000)
 

@@ -25,7 +25,14 @@ def report(monkeypatch):
 @pytest.mark.parametrize("order", [(CPU, FOUR, TWO), (TWO, CPU, FOUR)])
 def test_two_devices_of_one_name(report, monkeypatch, order):
     report(*order)
-    assert [resolve_device(wanted) for wanted in (None, "gpu", 1, TWO.fingerprint, "cpu", "cortex")] == [FOUR, FOUR, TWO, TWO, CPU, CPU]
+    assert [resolve_device(wanted) for wanted in (None, "gpu", 1, TWO.fingerprint, "cpu", "cortex")] == [
+        FOUR,
+        FOUR,
+        TWO,
+        TWO,
+        CPU,
+        CPU,
+    ]
     with pytest.raises(DeviceError, match="ambiguous"):
         resolve_device("Mali-T628")
     with pytest.raises(DeviceError, match="not attached"):
@@ -49,7 +56,9 @@ def test_a_driver_without_an_icd_file_gets_instructions(report, monkeypatch):
 
 
 def test_a_pocl_that_cannot_compile_is_passed_over(report):
-    broken = replace(CPU, device_version="OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-generic", compute_units=9)
+    broken = replace(
+        CPU, device_version="OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-generic", compute_units=9
+    )
     report(broken, CPU)
     assert resolve_device(None) == CPU
     report(broken)

@@ -11,16 +11,35 @@ from tests.support import BOARD
 @pytest.mark.parametrize(
     ("name", "architecture", "product"),
     [
-        ("Mali-T628", "midgard", "Mali-T628"), ("Mali-T880 MP12", "midgard", "Mali-T880"), ("Mali-T62x", "midgard", "Mali-T628"),
-        ("Mali-G71", "bifrost", "Mali-G71"), ("Mali-G710 MC10 r0p0", "valhall", "Mali-G710"), ("Mali-G72 MP3", "bifrost", "Mali-G72"),
-        ("Mali-G720-Immortalis r0p0", "mali_5th_gen", "Mali-G720"), ("Immortalis-G715", "valhall", "Mali-G715"),
-        ("Mali-G31", "bifrost", "Mali-G31"), ("Mali-G310 r0p0", "valhall", "Mali-G310"), ("Mali-G78AE", "valhall", "Mali-G78AE"),
-        ("Mali-TNOX", "bifrost", "Mali-G76"), ("Mali-LODX r0p0", "valhall", "Mali-G610"), ("Mali-G52 r1 (Panfrost)", "bifrost", "Mali-G52"),
-        ("Mali G1-Ultra", "mali_5th_gen", "Mali-G1-Ultra"), ("Mali-G1-Ultra MC12", "mali_5th_gen", "Mali-G1-Ultra"),
-        ("Mali-G51BIG", "bifrost", "Mali-G51"), ("g52", "bifrost", "Mali-G52"), ("ARM Mali-G76MP10", "bifrost", "Mali-G76"),
-        ("QUALCOMM Adreno(TM) 640", "adreno", None), ("PowerVR GE8320", "powervr", None), ("NVIDIA H100", "nvidia", None),
-        ("AMD Radeon RX 7600", "amd", None), ("Intel(R) Arc(TM) A770", "intel", None), ("Apple M2", "apple", None),
-        ("bifrost", "bifrost", None), ("cpu", "cpu", None), ("Mali-Z999", "generic", None), ("Mali-G999", "generic", None),
+        ("Mali-T628", "midgard", "Mali-T628"),
+        ("Mali-T880 MP12", "midgard", "Mali-T880"),
+        ("Mali-T62x", "midgard", "Mali-T628"),
+        ("Mali-G71", "bifrost", "Mali-G71"),
+        ("Mali-G710 MC10 r0p0", "valhall", "Mali-G710"),
+        ("Mali-G72 MP3", "bifrost", "Mali-G72"),
+        ("Mali-G720-Immortalis r0p0", "mali_5th_gen", "Mali-G720"),
+        ("Immortalis-G715", "valhall", "Mali-G715"),
+        ("Mali-G31", "bifrost", "Mali-G31"),
+        ("Mali-G310 r0p0", "valhall", "Mali-G310"),
+        ("Mali-G78AE", "valhall", "Mali-G78AE"),
+        ("Mali-TNOX", "bifrost", "Mali-G76"),
+        ("Mali-LODX r0p0", "valhall", "Mali-G610"),
+        ("Mali-G52 r1 (Panfrost)", "bifrost", "Mali-G52"),
+        ("Mali G1-Ultra", "mali_5th_gen", "Mali-G1-Ultra"),
+        ("Mali-G1-Ultra MC12", "mali_5th_gen", "Mali-G1-Ultra"),
+        ("Mali-G51BIG", "bifrost", "Mali-G51"),
+        ("g52", "bifrost", "Mali-G52"),
+        ("ARM Mali-G76MP10", "bifrost", "Mali-G76"),
+        ("QUALCOMM Adreno(TM) 640", "adreno", None),
+        ("PowerVR GE8320", "powervr", None),
+        ("NVIDIA H100", "nvidia", None),
+        ("AMD Radeon RX 7600", "amd", None),
+        ("Intel(R) Arc(TM) A770", "intel", None),
+        ("Apple M2", "apple", None),
+        ("bifrost", "bifrost", None),
+        ("cpu", "cpu", None),
+        ("Mali-Z999", "generic", None),
+        ("Mali-G999", "generic", None),
     ],
 )
 def test_names(name, architecture, product):
@@ -38,7 +57,13 @@ def test_every_product_is_found_by_its_name_and_codename():
 
 @pytest.mark.parametrize(
     ("gpu_id", "cores", "product"),
-    [(0x06200010, 4, "T628"), (0x60A00002, 8, "G71"), (0x72120000, 2, "G52"), (0xA8670000, 4, "G610"), (0xB0020000, 4, "G615")],
+    [
+        (0x06200010, 4, "T628"),
+        (0x60A00002, 8, "G71"),
+        (0x72120000, 2, "G52"),
+        (0xA8670000, 4, "G610"),
+        (0xB0020000, 4, "G615"),
+    ],
 )
 def test_the_vendor_id_identifies_an_unknown_name(gpu_id, cores, product):
     assert Device("Mali-XXXX", "ARM", gpu_id, compute_units=cores).product == f"Mali-{product}"
@@ -51,10 +76,15 @@ def test_utgard_is_refused():
 
 def test_features_come_from_extensions_alone():
     assert Device("Mali-G610 r0p0").features == set()
-    assert Device("Mali-Z999", extensions=("cl_khr_fp16", "cl_arm_integer_dot_product_int8")).features == {"half", "arm_dot"}
+    assert Device("Mali-Z999", extensions=("cl_khr_fp16", "cl_arm_integer_dot_product_int8")).features == {
+        "half",
+        "arm_dot",
+    }
 
 
-@pytest.mark.parametrize("change", [{"compute_units": 4}, {"driver_version": "2.1"}, {"device_version": "v1.r32p1"}, {"platform": "rusticl"}])
+@pytest.mark.parametrize(
+    "change", [{"compute_units": 4}, {"driver_version": "2.1"}, {"device_version": "v1.r32p1"}, {"platform": "rusticl"}]
+)
 def test_fingerprints_tell_apart(change):
     assert replace(BOARD, **change).fingerprint != BOARD.fingerprint
 
@@ -65,7 +95,9 @@ def test_a_saved_profile_is_the_same_device(tmp_path):
     assert Device.from_file(file) == BOARD
 
 
-@pytest.mark.parametrize("text", ["", "[]", "{}", "not json", '{"platforms": [], "devices": []}', '{"name": "x", "compute_units": 0}'])
+@pytest.mark.parametrize(
+    "text", ["", "[]", "{}", "not json", '{"platforms": [], "devices": []}', '{"name": "x", "compute_units": 0}']
+)
 def test_a_bad_profile_names_its_file(tmp_path, text):
     (file := tmp_path / "board.json").write_text(text)
     with pytest.raises(DeviceError, match=r"board\.json"):

@@ -20,15 +20,27 @@ STAND_INS = """
 @pytest.mark.parametrize(
     ("kernel", "problem", "extension"),
     [
-        ("implicit_gemm_blocked", clpick.Conv2d(1, 8, 6, 5, 7, 3, padding=1, layout="nhwc", dtype="uint8", x_zero_point=200, w_zero_point=131), "accumulate_int8"),
+        (
+            "implicit_gemm_blocked",
+            clpick.Conv2d(
+                1, 8, 6, 5, 7, 3, padding=1, layout="nhwc", dtype="uint8", x_zero_point=200, w_zero_point=131
+            ),
+            "accumulate_int8",
+        ),
         ("im2col_gemm", clpick.Conv2d(1, 3, 6, 5, 7, 3, padding=1, dtype="int8", x_zero_point=-128), "int8"),
-        ("gemm_reshaped", clpick.Gemm(9, 10, 37, dtype="int8", a_zero_point=5, b_zero_point=-3, constant_b=False), "accumulate_int8"),
+        (
+            "gemm_reshaped",
+            clpick.Gemm(9, 10, 37, dtype="int8", a_zero_point=5, b_zero_point=-3, constant_b=False),
+            "accumulate_int8",
+        ),
     ],
 )
 def test_the_dot_path_is_exact(kernel, problem, extension, device, queue):
     if device.traits.is_mali:
         pytest.skip("the catalogue's tests use the real instruction")
-    mali = replace(disguised(device, "Mali-G610"), extensions=(f"cl_arm_integer_dot_product_{extension}",), compute_capability=0)
+    mali = replace(
+        disguised(device, "Mali-G610"), extensions=(f"cl_arm_integer_dot_product_{extension}",), compute_capability=0
+    )
     plan = registry.find(kernel).checked_plan(problem, mali, default_config(kernel, problem, mali))
     assert "arm_dot" in plan.source
     plan.launches = [replace(launch, program=STAND_INS + launch.source) for launch in plan.launches]

@@ -9,7 +9,10 @@ from clpick.device.architectures import ARCHITECTURES
 from clpick.kernels.registry import BUILT_IN
 from tests.random_cases import random_problem
 
-TARGETS = [*map(clpick.Device.from_name, ARCHITECTURES), *(clpick.Device("CPU", is_cpu=True, vector_width=width) for width in (8, 16))]
+TARGETS = [
+    *map(clpick.Device.from_name, ARCHITECTURES),
+    *(clpick.Device("CPU", is_cpu=True, vector_width=width) for width in (8, 16)),
+]
 NETWORKS = ("resnet50", "mobilenet_v2", "inception_v3", "alexnet")
 
 

@@ -53,7 +53,10 @@ def test_every_kernel_is_right_on_poisoned_buffers_or_refuses(problem, device, q
         assert verdict(kernel, problem, device, queue).fault is None, kernel
 
 
-@pytest.mark.parametrize(("kernel", "taps", "channels"), [("winograd_6x6_3x3", 3, 1024), ("winograd_4x4_5x5", 5, 1024), ("winograd_4x4_3x3", 3, 2048)])
+@pytest.mark.parametrize(
+    ("kernel", "taps", "channels"),
+    [("winograd_6x6_3x3", 3, 1024), ("winograd_4x4_5x5", 5, 1024), ("winograd_4x4_3x3", 3, 2048)],
+)
 def test_winograd_meets_the_limit_with_many_channels(kernel, taps, channels, device, queue):
     problem = Conv2d(1, channels, 12, 12, 16, taps, padding=taps // 2, layout="nhwc")
     for data in ({}, {"mean": 3.0}, {"magnitude": 1e15}):
@@ -87,7 +90,9 @@ def test_integer_extremes(device):
     a, b = np.int8([[20], [-20], [1]]), np.int8([[30, 5, 7]])
     requantised = clpick.matmul(a, b, requantize="int8", scale=[1, 0.5, 0.5])
     assert requantised.tolist() == [[127, 50, 70], [-128, -50, -70], [30, 2, 4]]  # saturated, halves to even
-    assert clpick.matmul(np.full((1, 33025), 255, np.uint8), np.full((33025, 1), 255, np.uint8)).item() == 33025 * 255**2
+    assert (
+        clpick.matmul(np.full((1, 33025), 255, np.uint8), np.full((33025, 1), 255, np.uint8)).item() == 33025 * 255**2
+    )
     with pytest.raises(UnsupportedError, match="int32"):
         clpick.select(Gemm(1, 1, 33026, dtype="int8", a_zero_point=-128, b_zero_point=127), device)
 
@@ -106,5 +111,8 @@ def test_huge_problems_are_refused_before_an_index_can_wrap():
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
 def test_other_architectures_defaults_are_right(name, dtype, device, queue):
     target = disguised(device, name)
-    for problem in (Conv2d(1, 32, 14, 14, 32, 3, padding=1, dtype=dtype), Conv2d(1, 64, 7, 7, 32, 1, layout="nhwc", dtype=dtype)):
+    for problem in (
+        Conv2d(1, 32, 14, 14, 32, 3, padding=1, dtype=dtype),
+        Conv2d(1, 64, 7, 7, 32, 1, layout="nhwc", dtype=dtype),
+    ):
         assert verdict(clpick.select(problem, target).kernel, problem, target, queue).fault is None

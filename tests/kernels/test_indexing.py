@@ -9,7 +9,10 @@ DIGITS = st.lists(st.tuples(st.integers(1, 6), st.integers(0, 24)), min_size=1, 
 
 
 def offsets(digits):
-    return [sum(index * stride for index, (_, stride) in zip(indices, digits, strict=True)) for indices in np.ndindex(*(size for size, _ in digits))]
+    return [
+        sum(index * stride for index, (_, stride) in zip(indices, digits, strict=True))
+        for indices in np.ndindex(*(size for size, _ in digits))
+    ]
 
 
 @given(DIGITS)
@@ -30,9 +33,15 @@ def test_promises_about_blocks_hold(digits, block):
         assert expected[first] % walk.alignment(block) == 0 if walk.alignment(block) else expected[first] == 0
 
 
-@given(st.builds(Panels, *[st.integers(1, 4)] * 3, st.booleans(), st.booleans(), st.sampled_from([1, 4])), st.integers(1, 9), st.integers(1, 9))
+@given(
+    st.builds(Panels, *[st.integers(1, 4)] * 3, st.booleans(), st.booleans(), st.sampled_from([1, 4])),
+    st.integers(1, 9),
+    st.integers(1, 9),
+)
 def test_packed_layouts_use_every_element_once(panels, rows, columns):
     matrix = panels.layout("packed", "float32", 2, rows, columns)
-    assert sorted(offsets((*matrix.batch.digits, *matrix.rows.digits, *matrix.columns.digits))) == list(range(matrix.extent))
+    assert sorted(offsets((*matrix.batch.digits, *matrix.rows.digits, *matrix.columns.digits))) == list(
+        range(matrix.extent)
+    )
     assert matrix.rows.size >= rows
     assert matrix.columns.size >= columns

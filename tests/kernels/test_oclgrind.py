@@ -15,13 +15,27 @@ SEEDS = int(os.environ.get("CLPICK_OCLGRIND_SEEDS", "1"))
 
 
 def simulate(*arguments):
-    command = ["oclgrind", "--data-races", "--uniform-writes", "--uninitialized", "--local-mem-size", "1048576", "--max-errors", "3"]
+    command = [
+        "oclgrind",
+        "--data-races",
+        "--uniform-writes",
+        "--uninitialized",
+        "--local-mem-size",
+        "1048576",
+        "--max-errors",
+        "3",
+    ]
     # It cannot simulate what LLVM's optimiser and `restrict` add to a program.
     command += ["--build-options", "-cl-opt-disable -Drestrict="]
-    environment = {name: value for name, value in os.environ.items() if name != "CLPICK_DEVICE"} | {"PYOPENCL_NO_CACHE": "1"}
+    environment = {name: value for name, value in os.environ.items() if name != "CLPICK_DEVICE"} | {
+        "PYOPENCL_NO_CACHE": "1"
+    }
     return subprocess.run(
         [*command, sys.executable, "-m", "tests.simulated", *map(str, arguments)],
-        capture_output=True, text=True, cwd=Path(__file__).parents[2], env=environment,
+        capture_output=True,
+        text=True,
+        cwd=Path(__file__).parents[2],
+        env=environment,
     )
 
 

@@ -14,10 +14,18 @@ from clpick.problem import DATA_TYPES
 def geometry(x, w, attributes):
     strides, pads = attributes.get("strides", (1, 1)), attributes.get("pads", 0)
     if attributes.get("auto_pad", b"NOTSET").startswith(b"SAME"):
-        total = [(-(-size // stride) - 1) * stride + taps - size for size, stride, taps in zip(x.shape[2:], strides, w.shape[2:], strict=True)]
+        total = [
+            (-(-size // stride) - 1) * stride + taps - size
+            for size, stride, taps in zip(x.shape[2:], strides, w.shape[2:], strict=True)
+        ]
         halves = [[one // 2 for one in total], [one - one // 2 for one in total]]
         pads = [side for half in halves[:: 1 if attributes["auto_pad"] == b"SAME_UPPER" else -1] for side in half]
-    return {"stride": strides, "padding": pads, "dilation": attributes.get("dilations", 1), "groups": attributes.get("group", 1)}
+    return {
+        "stride": strides,
+        "padding": pads,
+        "dilation": attributes.get("dilations", 1),
+        "groups": attributes.get("group", 1),
+    }
 
 
 def requantisation(input_scale, weights_scale, output_scale, zero_point):
@@ -39,8 +47,12 @@ def qlinear_conv(attributes, x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_
 
 
 def gemm(attributes, a, b, c=None):
-    a, b = (matrix.swapaxes(-1, -2) if attributes.get(flag) else matrix for matrix, flag in ((a, "transA"), (b, "transB")))
-    return clpick.matmul(a, b, alpha=attributes.get("alpha", 1), bias=None if c is None else attributes.get("beta", 1) * c)
+    a, b = (
+        matrix.swapaxes(-1, -2) if attributes.get(flag) else matrix for matrix, flag in ((a, "transA"), (b, "transB"))
+    )
+    return clpick.matmul(
+        a, b, alpha=attributes.get("alpha", 1), bias=None if c is None else attributes.get("beta", 1) * c
+    )
 
 
 def matmul_integer(attributes, a, b, a_zero, b_zero):
@@ -48,7 +60,9 @@ def matmul_integer(attributes, a, b, a_zero, b_zero):
 
 
 def qlinear_matmul(attributes, a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero):
-    return clpick.matmul(a, b, a_zero_point=a_zero.item(), b_zero_point=b_zero, **requantisation(a_scale, b_scale, y_scale, y_zero))
+    return clpick.matmul(
+        a, b, a_zero_point=a_zero.item(), b_zero_point=b_zero, **requantisation(a_scale, b_scale, y_scale, y_zero)
+    )
 
 
 OPERATORS = {

@@ -18,7 +18,9 @@ def test_the_transforms_compute_a_correlation_exactly(outputs, taps):
     of_input, of_filter, of_output = map(np.array, transform(outputs, taps))
     data = np.array([Fraction(3**i % 11 - 5) for i in range(outputs + taps - 1)])
     weights = np.array([Fraction(5**i % 7 - 2) for i in range(taps)])
-    assert list(of_output @ ((of_filter @ weights) * (of_input @ data))) == [data[i : i + taps] @ weights for i in range(outputs)]
+    assert list(of_output @ ((of_filter @ weights) * (of_input @ data))) == [
+        data[i : i + taps] @ weights for i in range(outputs)
+    ]
 
 
 @pytest.mark.parametrize(("outputs", "taps"), TILES)
@@ -37,7 +39,11 @@ def test_each_stage_matches_numpy(tile, device, queue):
     conv = clpick.Conv2d(1, channels, 2 * tile, 2 * tile, features, 3, padding=1, layout="nhwc")
     plan = clpick.select(conv, disguised(device, "Mali-G52"), kernel=f"winograd_{tile}x{tile}_3x3").plan()
     x, weights = make_sample(conv).tensors[:2]
-    memory = {"input": upload(queue, x), "weights": upload(queue, weights), "output": upload(queue, np.zeros(conv.output_shape, "f"))}
+    memory = {
+        "input": upload(queue, x),
+        "weights": upload(queue, weights),
+        "output": upload(queue, np.zeros(conv.output_shape, "f")),
+    }
     executable = Executable(plan, queue)
     executable.load(dict(memory), lambda queue, buffer: memory.setdefault(buffer.name, allocate(queue, buffer)))
     executable.run()

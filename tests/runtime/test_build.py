@@ -46,13 +46,24 @@ def test_two_layers_write_one_concatenation(queue):
 
 def test_arguments_that_do_not_match_are_refused(queue):
     choice = clpick.select(GEMM)
-    for arguments, message in (((), "needs weights"), ((B.T,), "shape"), ((B.astype(float),), "float32"), ((B, B[0]), "bias")):
+    for arguments, message in (
+        ((), "needs weights"),
+        ((B.T,), "shape"),
+        ((B.astype(float),), "float32"),
+        ((B, B[0]), "bias"),
+    ):
         with pytest.raises(ArgumentError, match=message):
             clpick.build(choice, queue, *arguments)
     op, x = clpick.build(choice, queue, B), to_device(queue, A)
     elsewhere = cl.CommandQueue(cl.Context([queue.device]))
-    wrong = ((A, "pyopencl"), (None, "pyopencl"), (x[:5], "shape"), (to_device(queue, A.astype(np.float16)), "float32"),
-             (to_device(queue, np.asfortranarray(A)), "contiguous"), (to_device(elsewhere, A), "context"))
+    wrong = (
+        (A, "pyopencl"),
+        (None, "pyopencl"),
+        (x[:5], "shape"),
+        (to_device(queue, A.astype(np.float16)), "float32"),
+        (to_device(queue, np.asfortranarray(A)), "contiguous"),
+        (to_device(elsewhere, A), "context"),
+    )
     for array, message in wrong:
         with pytest.raises(ArgumentError, match=message):
             op(array)

@@ -43,7 +43,12 @@ def test_repeats_come_from_memory():
 
 def test_measurements_beat_estimates_and_are_seen_at_once(db):
     assert select()[1] == "estimated"
-    store(db, trial(CONV, "direct", 9.0, error=1e-7), trial(CONV, "direct", 5.0, changes={"local_x": 2}), trial(CONV, "im2col_gemm", 7.0))
+    store(
+        db,
+        trial(CONV, "direct", 9.0, error=1e-7),
+        trial(CONV, "direct", 5.0, changes={"local_x": 2}),
+        trial(CONV, "im2col_gemm", 7.0),
+    )
     first, second, third, *_ = clpick.rank(CONV, BOARD)
     assert (first.kernel, first.seconds, first.config["local_x"], first.origin) == ("direct", 5.0, 2, "measured")
     assert (second.kernel, second.origin, third.origin) == ("im2col_gemm", "measured", "estimated")
@@ -115,7 +120,9 @@ def test_trials_correct_the_model(db):
     other = replace(CONV, height=30)
     modelled = {choice.kernel: choice.seconds for choice in clpick.rank(other, BOARD)}
     favourite = next(iter(modelled))
-    store(db, trial(other, "direct_vector", modelled["direct_vector"]), trial(other, favourite, 50 * modelled[favourite]))
+    store(
+        db, trial(other, "direct_vector", modelled["direct_vector"]), trial(other, favourite, 50 * modelled[favourite])
+    )
     assert select(allow=["direct_vector", favourite]) == ("direct_vector", "borrowed")
 
 
@@ -132,7 +139,9 @@ def test_restrictions():
 
 def test_every_candidate_is_explained():
     explanation = clpick.explain(replace(CONV, dtype="int8"), BOARD)
-    assert {choice.kernel for choice in explanation.ranked} | explanation.rejected.keys() == clpick.kernels.registry.candidates().keys()
+    assert {
+        choice.kernel for choice in explanation.ranked
+    } | explanation.rejected.keys() == clpick.kernels.registry.candidates().keys()
     assert explanation.rejected["winograd_2x2_3x3"] == "does not support int8"
     assert "4 input channels" in explanation.rejected["direct_stem"]
 

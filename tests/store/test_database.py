@@ -33,7 +33,10 @@ def test_trials_come_back_whole_and_best_first(db):
     assert Database(db).trials(GEMM) == trials
     assert Database(db).trials(GEMM, hostile) == trials[3:]
     assert Database(db).winners() == [trials[0], trials[3]]
-    assert sql(db, "SELECT kernel, seconds FROM winners ORDER BY seconds") == [("gemm_native", 1.0), ("gemm_native", 3.0)]
+    assert sql(db, "SELECT kernel, seconds FROM winners ORDER BY seconds") == [
+        ("gemm_native", 1.0),
+        ("gemm_native", 3.0),
+    ]
 
 
 @pytest.mark.filterwarnings("ignore:.*expression-based")
@@ -43,7 +46,10 @@ def test_the_migrations_give_the_models_schema(db):
     with sa.create_engine(f"sqlite:///{db}", poolclass=sa.NullPool).connect() as connection:
         differences = compare_metadata(MigrationContext.configure(connection), Base.metadata)
     # SQLite's reflection drops DESC, so Alembic always sees this one index as changed.
-    assert {(change, index.name) for change, index in differences} <= {("add_index", "trials_best_first"), ("remove_index", "trials_best_first")}
+    assert {(change, index.name) for change, index in differences} <= {
+        ("add_index", "trials_best_first"),
+        ("remove_index", "trials_best_first"),
+    }
 
 
 def test_a_file_from_before_the_schema_is_read_unchanged_and_migrated_by_a_writer(db):
@@ -89,4 +95,29 @@ def test_eight_processes_create_and_fill_one_database(db):
     )
     writers = [subprocess.Popen([sys.executable, "-c", code, db]) for _ in range(8)]
     assert [writer.wait() for writer in writers] == [0] * 8
-    assert sql(db, "SELECT count(*), count(DISTINCT problem_id), count(DISTINCT device_id) FROM trials") == [(80, 10, 1)]
+    assert sql(db, "SELECT count(*), count(DISTINCT problem_id), count(DISTINCT device_id) FROM trials") == [
+        (80, 10, 1)
+    ]
+
+
+def test_merging_is_idempotent_and_atomic_and_the_later_comparison_wins(db, tmp_path):
+    earlier, later, broken = (tmp_path / f"{name}.db" for name in ("earlier", "later", "broken"))
+    for _ in range(2):
+        Database(earlier, writable=True).add_comparison([trial(GEMM, "gemm_native", 1.0)])
+    Database(later, writable=True).add_comparison([trial(GEMM, "gemm_reshaped", 2.0)])
+    truncated(broken)
+    database = Database(db, writable=True)
+    with pytest.raises(DatabaseError, match=r"broken\.db"):
+        database.merge(later, broken)
+    assert database.trials() == []
+    assert [database.merge(later, earlier, later), database.merge(earlier, db)] == [3, 0]
+    assert [winner.kernel for winner in database.winners()] == ["gemm_reshaped"]
+
+
+def test_check_finds_rows_that_were_tampered_with(db):
+    store(db, trial(GEMM, "gemm_native", 1.0))
+    assert Database(db).check() == []
+    sql(db, "UPDATE trials SET seconds = NULL")
+    assert "no time" in Database(db).check()[0]
+    sql(db, "DELETE FROM devices")
+    assert "missing row of devices" in Database(db).check()[0]

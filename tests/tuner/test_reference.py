@@ -7,14 +7,21 @@ from clpick.tuner.reference import deviation, reference, sums
 from clpick.tuner.samples import make_sample
 
 
-@pytest.mark.parametrize("conv", [Conv2d(2, 3, 7, 9, 4, (3, 2), (2, 1), (1, 0, 2, 3), (1, 2)), Conv2d(1, 4, 5, 5, 6, 3, padding=1, groups=2)])
+@pytest.mark.parametrize(
+    "conv", [Conv2d(2, 3, 7, 9, 4, (3, 2), (2, 1), (1, 0, 2, 3), (1, 2)), Conv2d(1, 4, 5, 5, 6, 3, padding=1, groups=2)]
+)
 def test_the_reference_agrees_with_onnx(conv):
     x, weights = (array.astype(np.float64) for array in make_sample(conv).tensors[:2])
-    theirs = _conv_implementation(x, weights, None, "NOTSET", conv.dilation, conv.groups, conv.kernel_size, conv.padding, conv.stride)
+    theirs = _conv_implementation(
+        x, weights, None, "NOTSET", conv.dilation, conv.groups, conv.kernel_size, conv.padding, conv.stride
+    )
     np.testing.assert_allclose(sums(conv, x, weights), theirs, atol=1e-6)
 
 
-@pytest.mark.parametrize("problem", [Conv2d(1, 128, 40, 40, 128, 3, groups=2, bias=True), Gemm(400, 400, 400, transpose_b=True), Gemm(400, 400, 400)])
+@pytest.mark.parametrize(
+    "problem",
+    [Conv2d(1, 128, 40, 40, 128, 3, groups=2, bias=True), Gemm(400, 400, 400, transpose_b=True), Gemm(400, 400, 400)],
+)
 def test_the_shortcut_for_large_layers_gives_the_full_reference(problem):
     tensors, expected = make_sample(problem)
     assert len(np.unique(tensors.weights)) < tensors.weights.size / 2

@@ -23,13 +23,17 @@ def replay(arms, measure, lessons, thorough=False, most=10**6):
 def test_the_optimum_is_found_in_a_tenth_of_the_space_and_a_slow_kernel_is_left_alone():
     lessons, start = Lessons(), Config(dict.fromkeys(SPACE, 1))
     arms = [Arm("fast", SPACE, lambda _: 1.0, start, lessons), Arm("slow", SPACE, lambda _: 2.0, start, lessons)]
-    search, tried = replay(arms, lambda kernel, config: true_seconds(config) * (1 if kernel == "fast" else 9), lessons, most=62)
+    search, tried = replay(
+        arms, lambda kernel, config: true_seconds(config) * (1 if kernel == "fast" else 9), lessons, most=62
+    )
     assert search.best == 1
     assert sum(kernel == "slow" for kernel, _ in tried) <= 3
 
 
 def test_a_thorough_search_tries_every_valid_config_once_despite_failures():
     lessons, space = Lessons(), {"a": SPACE["a"], "b": SPACE["b"]}
-    arm = Arm("only", space, lambda config: 1.0 if config["a"] <= config["b"] else None, Config({"a": 1, "b": 1}), lessons)
+    arm = Arm(
+        "only", space, lambda config: 1.0 if config["a"] <= config["b"] else None, Config({"a": 1, "b": 1}), lessons
+    )
     _, tried = replay([arm], lambda _, config: None if config["a"] == 1 else 1.0, lessons, thorough=True)
     assert len(tried) == len(set(tried)) == 15

@@ -10,7 +10,9 @@ def watches(seconds, slowdowns):
     return [lambda calls, own=own: own * next(drift) for own in seconds]
 
 
-@pytest.mark.parametrize("slowdowns", [np.linspace(4, 1, 60), np.linspace(1, 4, 60), np.random.default_rng(0).uniform(1, 1.2, 60)])
+@pytest.mark.parametrize(
+    "slowdowns", [np.linspace(4, 1, 60), np.linspace(1, 4, 60), np.random.default_rng(0).uniform(1, 1.2, 60)]
+)
 def test_equal_finalists_leave_the_incumbent_in_place(slowdowns):
     assert timing.standings(timing.interleave(watches([1e-4] * 3, slowdowns), 1))[0] == 0
 

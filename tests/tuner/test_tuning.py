@@ -30,7 +30,9 @@ def statuses(db):
 
 def workers_of(parent):
     listing = subprocess.run(["ps", "-eo", "pid,ppid,args", "-ww"], capture_output=True, text=True).stdout.splitlines()
-    return [int(line.split()[0]) for line in listing if "clpick.tuner.worker" in line and int(line.split()[1]) == parent]
+    return [
+        int(line.split()[0]) for line in listing if "clpick.tuner.worker" in line and int(line.split()[1]) == parent
+    ]
 
 
 def test_tune_then_select_then_build(db, device, queue):
@@ -40,7 +42,12 @@ def test_tune_then_select_then_build(db, device, queue):
     assert reports[-1].measured_layers == reports[-1].layers == 2
     for result in results[:2]:
         choice = clpick.select(result.problem)
-        assert (choice.origin, choice.kernel, choice.config, choice.seconds) == ("measured", result.kernel, result.config, result.seconds)
+        assert (choice.origin, choice.kernel, choice.config, choice.seconds) == (
+            "measured",
+            result.kernel,
+            result.config,
+            result.seconds,
+        )
         assert result.untuned_seconds
         assert choice.error < 2e-5
         searched = [one.plan_hash for one in clpick.Database(db).trials(result.problem) if not one.comparison]
@@ -135,7 +142,9 @@ def test_a_new_driver_starts_from_the_old_winner_and_local_only_keeps_its_blocks
 def test_a_killed_tuner_keeps_its_trials_and_leaves_no_worker(db, sent, tmp_path):
     code = "import clpick; clpick.tune(clpick.Gemm(64, 64, 64), budget=300, effort='exhaustive', progress=lambda _: print(flush=True))"
     environment = os.environ | {"TMPDIR": str(tmp_path)}
-    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment) as tuner:
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment
+    ) as tuner:
         for _ in range(3):
             assert tuner.stdout.readline()
         workers = workers_of(tuner.pid)

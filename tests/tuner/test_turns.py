@@ -18,7 +18,11 @@ def test_tuners_that_share_a_device_take_turns_at_timing(is_cpu, tmp_path, monke
             return False
 
     with one.timing():
-        assert [can_enter(turn) for turn in (other.timing, other.running, other.computing)] == [False, False, not is_cpu]
+        assert [can_enter(turn) for turn in (other.timing, other.running, other.computing)] == [
+            False,
+            False,
+            not is_cpu,
+        ]
     with one.running():
         assert [can_enter(turn) for turn in (other.timing, other.running, other.computing)] == [False, True, True]
     assert can_enter(other.timing)

@@ -18,7 +18,13 @@ def read(tmp_path, text, **options):
 # torchvision publishes these multiply-add counts, in billions.
 @pytest.mark.parametrize(
     ("network", "layers", "billions"),
-    [("resnet50", 54, 4.09), ("vgg16", 16, 15.47), ("alexnet", 8, 0.71), ("inception_v3", 95, 5.71), ("mobilenet_v2", 53, 0.30)],
+    [
+        ("resnet50", 54, 4.09),
+        ("vgg16", 16, 15.47),
+        ("alexnet", 8, 0.71),
+        ("inception_v3", 95, 5.71),
+        ("mobilenet_v2", 53, 0.30),
+    ],
 )
 def test_built_in_networks(network, layers, billions):
     found = load_workload(network)
@@ -81,13 +87,25 @@ def test_a_bad_file_gives_the_line_and_the_cause(tmp_path, text, message):
 
 
 @pytest.mark.parametrize(
-    "text", ["cin=3,h=32,w=30,cout=8,kernel=3,stride=2,pad=1", "conv: in_channels=3 Height=32 width=30; out_channels=8, kernel_size=3x3 stride=2,2 padding=(1, 1)"]
+    "text",
+    [
+        "cin=3,h=32,w=30,cout=8,kernel=3,stride=2,pad=1",
+        "conv: in_channels=3 Height=32 width=30; out_channels=8, kernel_size=3x3 stride=2,2 padding=(1, 1)",
+    ],
 )
 def test_inline_layers(text):
     assert load_workload(text)[0].problem == LAYERS[0][1]
 
 
-@pytest.mark.parametrize(("text", "message"), [("resnet51", "built-in network"), ("m=1,n=2", "needs k"), ("m=1,n=2,k=3,groups=2", "no groups"), ("m=1,m=2", "twice")])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("resnet51", "built-in network"),
+        ("m=1,n=2", "needs k"),
+        ("m=1,n=2,k=3,groups=2", "no groups"),
+        ("m=1,m=2", "twice"),
+    ],
+)
 def test_bad_inline_layers(text, message):
     with pytest.raises(WorkloadError, match=message):
         load_workload(text)

@@ -73,7 +73,9 @@ class Fragment:
         load = sources[0][0]
         if width > 1 and all(source == load for source, _ in sources):
             indices = [index for _, index in sources]
-            return load.name if indices == [*range(load.width)] else f"{load.name}.s{''.join(f'{i:x}' for i in indices)}"
+            return (
+                load.name if indices == [*range(load.width)] else f"{load.name}.s{''.join(f'{i:x}' for i in indices)}"
+            )
         elements = [self.element(row + index, step) for index in range(width)]
         return elements[0] if width == 1 else f"({scalar_type}{width})({', '.join(elements)})"
 

@@ -147,9 +147,7 @@ class Matrix(NamedTuple):
 
     def alignment(self, rows: int = 1, columns: int = 1) -> int:
         """What divides the offset of every aligned block of this size; 0 if that offset is always 0."""
-        return math.gcd(
-            self.start, self.batch.alignment(), self.rows.alignment(rows), self.columns.alignment(columns)
-        )
+        return math.gcd(self.start, self.batch.alignment(), self.rows.alignment(rows), self.columns.alignment(columns))
 
     def offset(self, batch: str, row: str, column: str) -> str:
         return _sum(self.start, (self.batch, self.rows, self.columns), (batch, row, column))

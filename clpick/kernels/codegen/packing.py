@@ -15,8 +15,7 @@ from clpick.kernels.codegen.render import program
 from clpick.kernels.config import ceil_div, covering, local_default, local_size
 from clpick.kernels.cost import Work
 from clpick.kernels.plan import Buffer, Launch, Plan, Size
-from clpick.problem import ITEM_BYTES
-from clpick.problem import Conv2d, Problem
+from clpick.problem import ITEM_BYTES, Conv2d, Problem
 
 _CPU_COPY_ELEMENTS = 512  # for each work-item, since starting one costs as much as copying dozens
 
@@ -73,8 +72,12 @@ def reshape(source: Matrix, output: Output, math: Arithmetic, device: Device, lo
         source, output = source.transposed(), output.transposed()
     target = output.matrix
     contiguous = [matrix for matrix in (source, target) if matrix.columns.step == 1]
-    widest = min(max(16 // ITEM_BYTES[target.dtype], device.traits.simd), covering((1, 2, 4, 8, 16), target.columns.size)[-1])
-    widths = (width for width in (16, 8, 4, 2) if width <= widest and source.is_linear(width) and target.is_linear(width))
+    widest = min(
+        max(16 // ITEM_BYTES[target.dtype], device.traits.simd), covering((1, 2, 4, 8, 16), target.columns.size)[-1]
+    )
+    widths = (
+        width for width in (16, 8, 4, 2) if width <= widest and source.is_linear(width) and target.is_linear(width)
+    )
     width = next(widths, 1) if contiguous else 1
     vectors = ceil_div(target.columns.size, width)
     repeats = min(vectors, _CPU_COPY_ELEMENTS // width) if device.is_cpu else 1
@@ -87,7 +90,9 @@ def reshape(source: Matrix, output: Output, math: Arithmetic, device: Device, lo
         traffic_bytes=moved,
         footprint_bytes=moved,
     )
-    source_text = program("codegen/reshape.cl.j2", source=source, output=output, math=math, width=width, repeats=repeats)
+    source_text = program(
+        "codegen/reshape.cl.j2", source=source, output=output, math=math, width=width, repeats=repeats
+    )
     local = local or once_local_size(device, *items[:2])
     return Launch("reshape", source_text, (source.name, *output.arguments), items, local, work)
 
@@ -100,7 +105,12 @@ def packed_type(matrix: Matrix, has_zero_point: bool, device: Device) -> str:
 
 
 def pack(
-    plan: Plan, source: Matrix, panels: Panels, problem: Problem, device: Device, config: Mapping[str, int] | None = None
+    plan: Plan,
+    source: Matrix,
+    panels: Panels,
+    problem: Problem,
+    device: Device,
+    config: Mapping[str, int] | None = None,
 ) -> Matrix:
     """Adds the launch that packs the input or the weights, and returns the packed view.
 
@@ -152,7 +162,9 @@ def in_words(plan: Plan, product: Product, problem: Problem, device: Device) -> 
         source = program("codegen/column_sums.cl.j2", weights=right, math=Arithmetic("int"), zero_point=left.zero_point)
         work = Work(loads=right.columns.size, other=right.columns.size, steps=right.columns.size / 4)
         items, local = (right.rows.size, 1, batches), once_local_size(device, right.rows.size, 1)
-        plan.add(Launch("column_sums", source, (right.name, "correction"), items, local, work), problem.constant_weights)
+        plan.add(
+            Launch("column_sums", source, (right.name, "correction"), items, local, work), problem.constant_weights
+        )
         axes = axis((batches, right.rows.size)), axis((output.matrix.rows.size, 0)), axis((features, 1))
         output = output._replace(correction=Matrix("correction", "int32", *axes))
     return Product(left.in_words(), right.in_words(), output)

@@ -51,7 +51,9 @@ class BlockedDirect(Candidate[Conv2d]):
             space["columns"] = covering((4, 8, 16) if simd > 1 else (1, 2, 4, 8), across.outputs)
             space["features"] = tuple(count for count in (1, 2, 3, 4, 6, 8, 12, 16) if problem.product.n % count == 0)
             return space | local_space(device)
-        space["columns"] = covering((1, 2, 3, 4, 5, 6, 7, 8, *((10, 12, 14, 16) if device.is_cpu else ())), across.outputs)
+        space["columns"] = covering(
+            (1, 2, 3, 4, 5, 6, 7, 8, *((10, 12, 14, 16) if device.is_cpu else ())), across.outputs
+        )
         widths = sorted({1, 4, 8, simd, 2 * simd, 3 * simd, 4 * simd}) if device.is_cpu else (1, 2, 4, 8, 16)
         space["features"] = covering(tuple(widths), features)
         if self.steps_through_channels:
@@ -70,10 +72,18 @@ class BlockedDirect(Candidate[Conv2d]):
         if self.along_rows(problem):
             return config | local_default(device, rows * columns, problem.out_channels // config["features"], wide=True)
         if "k0" in choices:
-            config["k0"] = choices["k0"][-1] if problem.layout == "nhwc" and across.taps == 1 and config["rows"] * config["columns"] <= 4 else 1
+            config["k0"] = (
+                choices["k0"][-1]
+                if problem.layout == "nhwc" and across.taps == 1 and config["rows"] * config["columns"] <= 4
+                else 1
+            )
         pixels_first = problem.layout == "nchw" and not device.is_cpu
         grid = (planes, problem.batch * rows * columns)[:: -1 if pixels_first else 1]
-        return config | {"pixels_first": int(pixels_first)} | local_default(device, *grid, wide=pixels_first or self.own_groups)
+        return (
+            config
+            | {"pixels_first": int(pixels_first)}
+            | local_default(device, *grid, wide=pixels_first or self.own_groups)
+        )
 
     def plan(self, problem: Conv2d, device: Device, config: Config) -> Plan:
         if self.along_rows(problem):
@@ -130,7 +140,7 @@ class DirectStem(BlockedDirect):
 
     def block(self, conv: Conv2d, device: Device) -> Block:
         if device.is_cpu:
-            return _vector_block(conv, device)
+            return _vector_block(conv, device) if conv.layout == "nhwc" else (2, 4, device.traits.simd)
         return (1, 4, 8) if device.traits.fast_local_memory else (1, 2, 4)
 
 
@@ -151,7 +161,7 @@ class Depthwise(BlockedDirect):
     def block(self, conv: Conv2d, device: Device) -> Block:
         simd = device.traits.simd
         if self.along_rows(conv):
-            return (4, simd, 1) if simd > 1 else (4, 1, 1)
+            return (3, simd, 1) if simd > 1 else (3, 1, 1)
         return (2, simd // 4, simd) if device.is_cpu else (4, 4, 1) if device.traits.fast_local_memory else (1, 2, 4)
 
 

@@ -15,8 +15,7 @@ from clpick.kernels.cost import Work, tensor_bytes
 from clpick.kernels.direct.sliding import sweep_of
 from clpick.kernels.gemm.blocked import vector_width, widest_load
 from clpick.kernels.plan import Launch, Plan
-from clpick.problem import ITEM_BYTES
-from clpick.problem import Conv2d
+from clpick.problem import ITEM_BYTES, Conv2d
 
 
 class Lanes(NamedTuple):
@@ -90,26 +89,55 @@ def plan_channel_block(conv: Conv2d, device: Device, config: Mapping[str, int], 
     items = (ceil_div(per_group, features), blocks)[:: -1 if pixels_first else 1]
     count, item_bytes = items[0] * items[1] * groups, ITEM_BYTES[conv.dtype]
     sharing_input, sharing_weights = local_size(config)[:2][:: -1 if pixels_first else 1]
+    # The share of a GPU's input loads that touch a cache line of their own.
+    apart = 0 if device.is_cpu else 1 / sharing_input if conv.layout == "nhwc" else min(1, columns * across.stride / 16)
     live_weights = sweep.taps * features * (1 if device.is_cpu else len(lanes.chunks[0]))
     work = Work(
         multiply_adds=conv.product.k * sums / max(1.0, math.sums_per_register),
-        loads=reads + conv.product.k * features / (width if device.is_cpu else min(weights.widest, features * sweep.taps * k0)) + sums,
-        scattered=tile.rows * features * (not output.matrix.is_contiguous(lanes.width)) + reads * (not device.is_cpu and (pixels_first or lanes.span == 1)) / 4,
-        other=2 * reads * edge_share + 6 * sums + 4 * sweep.steps + conv.product.k * sums * (own_groups and k0 > 1) / sweep.taps,
+        loads=reads
+        + conv.product.k * features / (width if device.is_cpu else min(weights.widest, features * sweep.taps * k0))
+        + sums,
+        scattered=tile.rows * features * (not output.matrix.is_contiguous(lanes.width)) + reads * apart,
+        other=2 * reads * edge_share
+        + 6 * sums
+        + 4 * sweep.steps
+        + conv.product.k * sums * (own_groups and k0 > 1) / sweep.taps,
         width=width,
         steps=sweep.steps,
         chains=sums,
-        registers=int((tile.rows * features + live_weights / (1 if device.is_cpu else 2)) * (device.traits.simd / width) / math.sums_per_register) + 12,
-        traffic_bytes=tensor_bytes(conv) if device.is_cpu else count * item_bytes * (
-            reads * lanes.span / (1 if own_groups else sharing_input) + conv.product.k * features / sharing_weights
-        ),
+        registers=int(
+            (tile.rows * features + live_weights / (1 if device.is_cpu else 2))
+            * (device.traits.simd / width)
+            / math.sums_per_register
+        )
+        + 12,
+        traffic_bytes=tensor_bytes(conv)
+        if device.is_cpu
+        else count
+        * item_bytes
+        * (reads * lanes.span / (1 if own_groups else sharing_input) + conv.product.k * features / sharing_weights),
         footprint_bytes=tensor_bytes(conv),
     )
-    require(tile.rows * features <= 1.5 * device.traits.registers * math.sums_per_register, "the block is far beyond the registers")
+    require(
+        tile.rows * features <= 1.5 * device.traits.registers * math.sums_per_register,
+        "the block is far beyond the registers",
+    )
     source = program(
-        "direct/channel_block.cl.j2", sweep=sweep, lanes=lanes, tile=tile, math=math, input=input_tensor(conv),
-        pixels=pixels, weights=weights, output=output, blocks=blocks, blocks_down=blocks_down,
-        blocks_across=blocks_across, checks=checks, patch=patch, pixels_first=pixels_first,
+        "direct/channel_block.cl.j2",
+        sweep=sweep,
+        lanes=lanes,
+        tile=tile,
+        math=math,
+        input=input_tensor(conv),
+        pixels=pixels,
+        weights=weights,
+        output=output,
+        blocks=blocks,
+        blocks_down=blocks_down,
+        blocks_across=blocks_across,
+        checks=checks,
+        patch=patch,
+        pixels_first=pixels_first,
     )
     arguments = ("input", weights.matrix.name, *output.arguments)
     plan.add(Launch("direct_block", source, arguments, (items[0], items[1], groups), local_size(config), work))

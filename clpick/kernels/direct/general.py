@@ -38,8 +38,14 @@ class Direct(Candidate[Conv2d]):
         groups, pixels, features, depth = problem.product
         run, pixels_first = gcd(left.run, right.run), config["pixels_first"]
         source = program(
-            "direct/general.cl.j2", left=left, right=right, output=output, math=fastest(problem, device),
-            tile=Tile(1, 1, 1), run=run, pixels_first=pixels_first,
+            "direct/general.cl.j2",
+            left=left,
+            right=right,
+            output=output,
+            math=fastest(problem, device),
+            tile=Tile(1, 1, 1),
+            run=run,
+            pixels_first=pixels_first,
         )
         coalesced = device.is_cpu or (pixels_first and problem.layout == "nchw")
         work = Work(

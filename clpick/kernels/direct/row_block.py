@@ -12,8 +12,7 @@ from clpick.kernels.config import ceil_div, local_size
 from clpick.kernels.cost import Work, tensor_bytes
 from clpick.kernels.direct.sliding import sweep_of
 from clpick.kernels.plan import Launch, Plan
-from clpick.problem import ITEM_BYTES
-from clpick.problem import Conv2d
+from clpick.problem import ITEM_BYTES, Conv2d
 
 
 def plan_row_block(conv: Conv2d, device: Device, config: Mapping[str, int]) -> Plan:
@@ -39,22 +38,51 @@ def plan_row_block(conv: Conv2d, device: Device, config: Mapping[str, int]) -> P
     ragged = (across.outputs % columns > 0) / blocks_across
     work = Work(
         multiply_adds=conv.product.k * sums / max(1.0, math.sums_per_register),
-        loads=reads * min(2, across.stride) + conv.product.k * features / (1 if device.is_cpu else min(4, features)) + sums,
-        scattered=reads * width * (across.stride > 2) + tile.rows * columns * ragged + reads * (width < columns) / 2,
-        other=reads * (3 if pixels.bounds else 1) + 6 * sums + 4 * sweep.steps,
+        loads=reads * min(2, across.stride)
+        + conv.product.k * features / (1 if device.is_cpu else min(4, features))
+        + sums,
+        scattered=reads * width * (across.stride > 2)
+        + tile.rows * columns * ragged
+        + reads * (width < columns) * columns / 8,
+        other=reads * (8 if pixels.bounds else 4)
+        + 6 * sums
+        + 4 * sweep.steps
+        + conv.product.k * features * device.is_cpu / 2,
         width=width,
         steps=sweep.steps,
         chains=sums,
         registers=int((tile.rows + 2) * max(columns, device.traits.simd) / math.sums_per_register)
-        + sweep.taps * features * (device.traits.simd if device.is_cpu and rows > 1 else 1) // 2 + 10,
-        traffic_bytes=items[0] * items[1] * items[2] * ITEM_BYTES[conv.dtype] * reads * width / across.taps
+        + sweep.taps * features * (device.traits.simd if device.is_cpu and rows > 1 else 1) // 2
+        + 10,
+        traffic_bytes=items[0]
+        * items[1]
+        * items[2]
+        * ITEM_BYTES[conv.dtype]
+        * reads
+        * width
+        / across.taps
         / (config["local_y"] if conv.groups == 1 else 1),
         footprint_bytes=tensor_bytes(conv),
     )
-    require(tile.rows * columns <= 1.5 * device.traits.registers * math.sums_per_register, "the block is far beyond the registers")
-    source = program(
-        "direct/row_block.cl.j2", sweep=sweep, tile=tile, math=math, input=input_tensor(conv), pixels=pixels,
-        weights=weights, output=output, blocks_down=blocks_down, blocks_across=blocks_across,
+    require(
+        tile.rows * columns <= 1.5 * device.traits.registers * math.sums_per_register,
+        "the block is far beyond the registers",
     )
-    plan.add(Launch("direct_rows", source, ("input", weights.matrix.name, *output.arguments), items, local_size(config), work))
+    source = program(
+        "direct/row_block.cl.j2",
+        sweep=sweep,
+        tile=tile,
+        math=math,
+        input=input_tensor(conv),
+        pixels=pixels,
+        weights=weights,
+        output=output,
+        blocks_down=blocks_down,
+        blocks_across=blocks_across,
+    )
+    plan.add(
+        Launch(
+            "direct_rows", source, ("input", weights.matrix.name, *output.arguments), items, local_size(config), work
+        )
+    )
     return plan

@@ -44,8 +44,12 @@ class Sweep(NamedTuple):
     def inputs(self) -> int:
         """How many distinct input pixels one step reads."""
         count = 1
-        for window, block, taps in zip(self.conv.windows, (self.rows, self.columns), (self.unrolled_rows, 0), strict=True):
-            count *= len({o * window.stride + t * window.dilation for o in range(block) for t in range(taps or window.taps)})
+        for window, block, taps in zip(
+            self.conv.windows, (self.rows, self.columns), (self.unrolled_rows, 0), strict=True
+        ):
+            count *= len(
+                {o * window.stride + t * window.dilation for o in range(block) for t in range(taps or window.taps)}
+            )
         return count
 
     @property

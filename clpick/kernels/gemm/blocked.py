@@ -19,7 +19,6 @@ from clpick.kernels.plan import Buffer, Launch, Plan
 from clpick.problem import ITEM_BYTES
 
 _LOAD_BYTES = 16  # the widest load of a GPU
-_CPU_PRIVATE_CACHE_BYTES = 2**19
 
 
 def space(job: Job, device: Device) -> Space:
@@ -27,10 +26,18 @@ def space(job: Job, device: Device) -> Space:
     simd = device.traits.simd
     if device.is_cpu:
         columns = tuple(sorted({1, 4, 8, simd, 2 * simd, 3 * simd, 4 * simd}))
-        blocks = {"m0": covering((1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 13, 14), m), "n0": covering(columns, n), "k0": (1, 2, 4, 8)}
+        blocks = {
+            "m0": covering((1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 13, 14), m),
+            "n0": covering(columns, n),
+            "k0": (1, 2, 4, 8),
+        }
         return blocks | {"rows_first": SWITCH} | local_space(device)
     depths = (1, 2, 4, 8, 16) if job.item_bytes < 4 else (1, 2, 4, 8)
-    blocks = {"m0": covering((1, 2, 3, 4, 5, 6, 7, 8), m), "n0": covering((1, 2, 4, 8, 16), n), "k0": covering(depths, k)}
+    blocks = {
+        "m0": covering((1, 2, 3, 4, 5, 6, 7, 8), m),
+        "n0": covering((1, 2, 4, 8, 16), n),
+        "k0": covering(depths, k),
+    }
     return blocks | {"rows_first": SWITCH} | local_space(device)
 
 
@@ -40,7 +47,7 @@ def _presets(job: Job, device: Device) -> list[tuple[int, int, int]]:
     if device.is_cpu and vectors < 32:
         return [(6, 2 * simd, 4), (4, 3 * simd, 4), (5, 2 * simd, 4), (10, simd, 4)]
     if device.is_cpu:
-        return [(6, 4 * simd, 4), (5, 4 * simd, 4), (4, 4 * simd, 4), (7, 3 * simd, 4), (8, 3 * simd, 4), (7, 2 * simd, 4), (8, 2 * simd, 4), (8, simd, 4)]
+        return [(6, 4 * simd, 4), (5, 4 * simd, 4), (4, 4 * simd, 4), (7, 3 * simd, 4), (8, 2 * simd, 4), (8, simd, 4)]
     if device.architecture == "midgard":  # four rows fit its 16 vectors only if they share one pointer
         return [(4 if job.runs == 1 and job.shape.m % 4 == 0 else 3, 4, 4)]
     if device.traits.fast_local_memory:
@@ -56,8 +63,9 @@ def default(job: Job, device: Device) -> Mapping[str, int]:
 
     def config_of(preset: tuple[int, int, int]) -> dict[str, int]:
         m0, n0, k0 = (min(size, choices[name][-1]) for name, size in zip(("m0", "n0", "k0"), preset, strict=True))
-        # A CPU keeps the smaller operand in its cache and streams the other.
-        rows_first = int(device.is_cpu and n * k > m * k / job.runs and 4 * n * k > _CPU_PRIVATE_CACHE_BYTES)
+        # Where a CPU can hold the left operand in its cache, each panel of the right is read only once.
+        left_bytes, right_bytes, cache = 4 * m * k / job.runs, 4 * n * k, device.traits.private_cache_bytes
+        rows_first = int(device.is_cpu and right_bytes > cache / 4 and left_bytes < max(right_bytes, 2 * cache))
         grid = (ceil_div(n, n0), ceil_div(m, m0))[:: -1 if rows_first else 1]
         return {"m0": m0, "n0": n0, "k0": k0, "rows_first": rows_first, **local_default(device, *grid)}
 
@@ -83,32 +91,40 @@ def widest_load(matrix: Matrix, device: Device, broadcast: bool) -> int:
     return _LOAD_BYTES // (WORD if matrix.words else ITEM_BYTES[matrix.dtype])
 
 
-def _work(job: Job, config: Mapping[str, int], device: Device, gathered: float = 0.0, scattered_output: bool = False) -> Work:
+def _work(
+    job: Job, config: Mapping[str, int], device: Device, gathered: float = 0.0, scattered_output: bool = False
+) -> Work:
     """`gathered` is the elements of each step that are loaded one by one."""
     batches, m, n, k = job.shape
     m0, n0, k0 = config["m0"], config["n0"], config["k0"]
     width = vector_width(n0, device) if device.traits.simd > 1 else 1
     vectors = m0 * n0 // width
     per_load = _LOAD_BYTES // job.item_bytes
-    loads = m0 + n0 / width if device.is_cpu else m0 / min(k0, per_load) + n0 / min(n0 * k0, per_load)
+    step = min(k0, k / job.runs)
+    left_loads = m0 if device.is_cpu else m0 / min(step, per_load)
+    loads = left_loads + n0 / (width if device.is_cpu else min(n0 * step, per_load))
     row_blocks, column_blocks = ceil_div(m, m0), ceil_div(n, n0)
     sharing_left, sharing_right = local_size(config)[:2][:: -1 if config["rows_first"] else 1]
     left_bytes, right_bytes = job.item_bytes * m * k / job.runs, job.item_bytes * n * k
+    cache = device.traits.private_cache_bytes
     if not device.is_cpu:
-        traffic = left_bytes * job.runs * ceil_div(column_blocks, sharing_left) + right_bytes * ceil_div(row_blocks, sharing_right)
+        gathered += left_loads / sharing_left  # each row is another cache line
+        traffic = left_bytes * job.runs * ceil_div(column_blocks, sharing_left) + right_bytes * ceil_div(
+            row_blocks, sharing_right
+        )
     elif config["rows_first"]:
-        passes = row_blocks if right_bytes / column_blocks > _CPU_PRIVATE_CACHE_BYTES else 1
-        traffic = left_bytes * (column_blocks if left_bytes > _CPU_PRIVATE_CACHE_BYTES else 1) + right_bytes * passes
+        passes = row_blocks if right_bytes / column_blocks > cache else 1
+        traffic = left_bytes * (column_blocks if left_bytes > cache else 1) + right_bytes * passes
     else:
-        traffic = left_bytes + right_bytes * (row_blocks if right_bytes > _CPU_PRIVATE_CACHE_BYTES else 1)
+        traffic = left_bytes + right_bytes * (row_blocks if right_bytes > cache else 1)
     live = n0 + width if device.is_cpu else m0 * ceil_div(min(k0, per_load) * job.item_bytes, 4) + n0 + 2 * m0 + 6
     return Work(
         multiply_adds=k * vectors / max(1.0, job.sums_per_register),
         loads=k * loads + vectors,
         scattered=k * gathered + (m0 * n0 if scattered_output else 0),
-        other=job.runs * m0 * (8 if job.runs > 1 else 2) + k / k0 * (1 if device.is_cpu else m0 + 2) + 3 * vectors,
+        other=job.runs * m0 * (14 if job.runs > 1 else 2) + k / k0 * (1 if device.is_cpu else m0 + 2) + 3 * vectors,
         width=width,
-        steps=k / k0,
+        steps=k / step,
         chains=vectors,
         registers=int(m0 * n0 * (device.traits.simd / width) / job.sums_per_register) + live,
         traffic_bytes=batches * traffic,
@@ -129,7 +145,10 @@ def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int
         Strip("b", right, n0, widest_load(right, device, broadcast=False), step),
     )
     if right.space == "image":
-        require(strips[1].alignment % PIXEL == right.columns.offset(k0) % PIXEL == 0, "blocks in an image must start on a pixel")
+        require(
+            strips[1].alignment % PIXEL == right.columns.offset(k0) % PIXEL == 0,
+            "blocks in an image must start on a pixel",
+        )
     arguments = [left.name, right.name]
     if left.bounds:  # rows in the padding point here, so the inner loop needs no test
         elements = ((run - 1) * left.columns.step + 1) * (WORD if left.words else 1)
@@ -139,12 +158,20 @@ def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int
     if not right.panel and (right.rows.step != 1 or right.rows.size % width):
         gathered += n0 if right.rows.step != 1 and right.columns.step != 1 else n0 / 2
     if not left.panel and left.columns.step != 1:
-        gathered += m0 / 8
+        gathered += m0 / (64 if device.is_cpu else 4)
     work = _work(job, config, device, gathered, not output.matrix.is_contiguous(width))
     require(work.registers <= 2 * device.traits.registers, f"a block of {m0} x {n0} x {k0} is far beyond the registers")
     source = program(
-        "gemm/blocked.cl.j2", left=strips[0], right=strips[1], output=output, math=math, tile=tile,
-        k0=k0, run=run, runs=job.runs, rows_first=config["rows_first"],
+        "gemm/blocked.cl.j2",
+        left=strips[0],
+        right=strips[1],
+        output=output,
+        math=math,
+        tile=tile,
+        k0=k0,
+        run=run,
+        runs=job.runs,
+        rows_first=config["rows_first"],
     )
     grid = (ceil_div(job.shape.n, n0), ceil_div(job.shape.m, m0))[:: -1 if config["rows_first"] else 1]
     items = (grid[0], grid[1], job.shape.batches)

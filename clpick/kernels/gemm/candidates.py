@@ -16,8 +16,7 @@ from clpick.kernels.config import SWITCH, Config, Space, ceil_div, covering, loc
 from clpick.kernels.gemm import blocked, tiled
 from clpick.kernels.gemm.engine import Engine, Job
 from clpick.kernels.plan import Plan
-from clpick.problem import ITEM_BYTES
-from clpick.problem import Conv2d, Problem
+from clpick.problem import ITEM_BYTES, Conv2d, Problem
 
 # A 1x1 convolution without padding is a GEMM whose rows are pixels.
 ANY_GEMM = keys.key(keys.ANY_CONVOLUTION - {"padding", "dilation"}, "gemm", keys.GEMM_FORMS)
@@ -59,7 +58,11 @@ class OneProduct(Candidate[Problem]):
         plan, (left, right, output) = Plan(), as_product(problem)
         dot = self._dot(problem, device) if config.get("dot") else None
         word = WORD if dot else 1
-        product = Product(self.input(plan, left, word, problem, device, config), self.weights(plan, right, word, problem, device, config), output)
+        product = Product(
+            self.input(plan, left, word, problem, device, config),
+            self.weights(plan, right, word, problem, device, config),
+            output,
+        )
         math = self._arithmetic(problem, device)._replace(dot=dot)
         if dot:
             product = in_words(plan, product, problem, device)
@@ -76,7 +79,9 @@ class OneProduct(Candidate[Problem]):
     def input_panels(self, config: Config) -> Panels:
         return Panels(1)
 
-    def weights(self, plan: Plan, weights: Matrix, word: int, problem: Problem, device: Device, config: Config) -> Matrix:
+    def weights(
+        self, plan: Plan, weights: Matrix, word: int, problem: Problem, device: Device, config: Config
+    ) -> Matrix:
         engine = self._engine(device)
         if engine is tiled and not problem.constant_weights and word == 1 and isinstance(problem.zero_points[1], int):
             return weights  # staging reads any layout, so packing on every call would only cost
@@ -138,11 +143,17 @@ class ImplicitGemmTransposed(OneProduct):
     def input(self, plan: Plan, pixels: Matrix, word: int, problem: Problem, device: Device, config: Config) -> Matrix:
         assert isinstance(problem, Conv2d)
         images = input_tensor(problem).view(
-            ((problem.batch, "n", 1),), ((problem.height, "h", 1), (problem.width, "w", 1)), ((problem.in_channels, "c", 1),)
+            ((problem.batch, "n", 1),),
+            ((problem.height, "h", 1), (problem.width, "w", 1)),
+            ((problem.in_channels, "c", 1),),
         )
         copy = dense("channels_last", packed_type(images, False, device), *(one.size for one in images[2:5]))
         copy = allocate(plan, copy._replace(zero_point=images.zero_point))
-        plan.add(reshape(images, Output(copy), arithmetic.full_precision(problem, device), device, local_size(config, "pack_")))
+        plan.add(
+            reshape(
+                images, Output(copy), arithmetic.full_precision(problem, device), device, local_size(config, "pack_")
+            )
+        )
         return _in_nhwc(problem)._replace(name=copy.name, dtype=copy.dtype)
 
     def _windows(self, problem: Problem) -> Matrix | None:
@@ -179,7 +190,9 @@ class GemmNative(OneProduct):
     engine = blocked
     pointwise = True
 
-    def weights(self, plan: Plan, weights: Matrix, word: int, problem: Problem, device: Device, config: Config) -> Matrix:
+    def weights(
+        self, plan: Plan, weights: Matrix, word: int, problem: Problem, device: Device, config: Config
+    ) -> Matrix:
         return weights
 
     def _dot(self, problem: Problem, device: Device) -> str | None:
@@ -198,7 +211,11 @@ class GemmReshapedRhs(OneProduct):
         space = super().space(problem, device)
         if device.is_cpu:  # one block to a panel, read front to back, is all that a prefetcher wants
             return space
-        space |= {"h0": covering((1, 2, 4, 8, 16), problem.product.n // 4), "interleave_rhs": SWITCH, "transpose_rhs": SWITCH}
+        space |= {
+            "h0": covering((1, 2, 4, 8, 16), problem.product.n // 4),
+            "interleave_rhs": SWITCH,
+            "transpose_rhs": SWITCH,
+        }
         return space | ({"image": SWITCH} if "images" in device.features and not problem.is_integer else {})
 
     def default(self, problem: Problem, device: Device) -> Mapping[str, int]:
@@ -208,7 +225,9 @@ class GemmReshapedRhs(OneProduct):
             config |= {"h0": min(4, self.space(problem, device)["h0"][-1]), "interleave_rhs": int(whole_loads)}
         return config
 
-    def weights(self, plan: Plan, weights: Matrix, word: int, problem: Problem, device: Device, config: Config) -> Matrix:
+    def weights(
+        self, plan: Plan, weights: Matrix, word: int, problem: Problem, device: Device, config: Config
+    ) -> Matrix:
         blocks, transposed = config.get("h0", 1), bool(config.get("transpose_rhs"))
         depth = config["k0"] if blocks > 1 or transposed else 1
         panels = Panels(config["n0"], depth, blocks, bool(config.get("interleave_rhs")), transposed, word)
@@ -223,11 +242,17 @@ class GemmReshaped(GemmReshapedRhs):
 
     def space(self, problem: Problem, device: Device) -> Space:
         blocks = (1,) if device.is_cpu else covering((1, 2, 4, 8, 16), problem.product.m // 4)
-        return super().space(problem, device) | {"v0": blocks, "interleave_lhs": SWITCH[: len(blocks)], "transpose_lhs": SWITCH}
+        return super().space(problem, device) | {
+            "v0": blocks,
+            "interleave_lhs": SWITCH[: len(blocks)],
+            "transpose_lhs": SWITCH,
+        }
 
     def default(self, problem: Problem, device: Device) -> Mapping[str, int]:
         pixels_adjacent = as_product(problem).left.rows.step == 1
         return {**super().default(problem, device), "v0": 1, "transpose_lhs": int(pixels_adjacent)}
 
     def input_panels(self, config: Config) -> Panels:
-        return Panels(config["m0"], config["k0"], config["v0"], bool(config["interleave_lhs"]), not config["transpose_lhs"])
+        return Panels(
+            config["m0"], config["k0"], config["v0"], bool(config["interleave_lhs"]), not config["transpose_lhs"]
+        )

@@ -9,8 +9,7 @@ from clpick.kernels.codegen.operands import Product
 from clpick.kernels.codegen.packing import Panels
 from clpick.kernels.config import Space
 from clpick.kernels.plan import Plan
-from clpick.problem import ITEM_BYTES
-from clpick.problem import ProductShape
+from clpick.problem import ITEM_BYTES, ProductShape
 
 
 class Job(NamedTuple):

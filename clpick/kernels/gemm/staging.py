@@ -17,7 +17,7 @@ class Stage:
         self.name, self.matrix, self.depth, self.items = name, matrix, depth, items
         self.block, self.owners, self.rows = block, owners, block * owners
         self.chunk = gcd(block, CHUNK)
-        self.along_depth = matrix.columns.step == 1 and matrix.run >= CHUNK or matrix.rows.step > CHUNK
+        self.along_depth = (matrix.columns.step == 1 and matrix.run >= CHUNK) or matrix.rows.step > CHUNK
         # The padding spreads transposed stores over the banks.
         self.pitch = -(-self.rows // CHUNK) * CHUNK + (CHUNK if self.along_depth else 0)
         view = matrix if self.along_depth else matrix.transposed()

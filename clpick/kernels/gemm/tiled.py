@@ -56,7 +56,10 @@ def default(job: Job, device: Device) -> Mapping[str, int]:
         config = {name: min(size, choices[name][-1]) for name, size in zip(_PARAMETERS, preset, strict=True)}
         config["slices"] = min(config["slices"], config["tile_k"])
         # Enough work-groups for every compute unit, but none with only a step or two to do.
-        limits = (min(each * device.compute_units / _tiles(job, config), job.shape.k / config["tile_k"] / 3) for each in (1, 2, 5))
+        limits = (
+            min(each * device.compute_units / _tiles(job, config), job.shape.k / config["tile_k"] / 3)
+            for each in (1, 2, 5)
+        )
         splits = {max(split for split in choices["split_k"] if split <= max(1, most)) for most in limits}
         return [config | {"split_k": split} for split in sorted(splits)]
 
@@ -80,7 +83,9 @@ def _group_size(config: Mapping[str, int]) -> int:
 
 def _staged(config: Mapping[str, int]) -> float:
     """The elements of the next tiles that each work-item holds in registers."""
-    return (config["m0"] * config["items_m"] + config["n0"] * config["items_n"]) * config["tile_k"] / _group_size(config)
+    return (
+        (config["m0"] * config["items_m"] + config["n0"] * config["items_n"]) * config["tile_k"] / _group_size(config)
+    )
 
 
 def _tiles(job: Job, config: Mapping[str, int]) -> int:
@@ -101,7 +106,9 @@ def _work(job: Job, config: Mapping[str, int], loads: float | None = None, scatt
     return Work(
         multiply_adds=own_depth * m0 * n0,
         loads=steps * loads + (stores + parts / split) / slices,
-        local_loads=own_depth * (ceil_div(m0, CHUNK) + ceil_div(n0, CHUNK)) + steps * staged / 2 + stores * (slices > 1),
+        local_loads=own_depth * (ceil_div(m0, CHUNK) + ceil_div(n0, CHUNK))
+        + steps * staged / 2
+        + stores * (slices > 1),
         scattered=m0 * n0 / slices if scattered_output else 0,
         other=steps * (10 + loads * (10 if job.runs > 1 else 4)) + 10 * stores,
         steps=steps + 1 + (3 + parts / 16 if split > 1 else 0),
@@ -109,7 +116,8 @@ def _work(job: Job, config: Mapping[str, int], loads: float | None = None, scatt
         registers=int(m0 * n0 + 2 * (m0 + n0) + 1.5 * staged + 20),
         local_bytes=4 * max(2 * tile_k * (rows + columns + 4 * CHUNK), (slices - 1) * rows * columns),
         stages_operands=True,
-        traffic_bytes=groups * (job.item_bytes * (rows + columns) * steps * tile_k + 4 * rows * columns * (1 + (split > 1))),
+        traffic_bytes=groups
+        * (job.item_bytes * (rows + columns) * steps * tile_k + 4 * rows * columns * (1 + (split > 1))),
         footprint_bytes=footprint_bytes(job),
     )
 
@@ -136,10 +144,24 @@ def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int
     work = _work(job, {**config, "split_k": split}, left.loads + right.loads, product.output.matrix.columns.step != 1)
     worker_row, worker_column = _worker_axes(items_m, items_n)
     source = program(
-        "gemm/tiled.cl.j2", left=left, right=right, output=product.output, math=math, tile=tile, tile_k=tile_k,
-        slices=slices, workers=items_m * items_n, worker_row=worker_row, worker_column=worker_column,
-        depth=job.shape.k, split=split, share=share, counted=counted, local_elements=work.local_bytes // 4,
-        tiles=tiles // job.shape.batches, tiles_n=ceil_div(job.shape.n, right.rows),
+        "gemm/tiled.cl.j2",
+        left=left,
+        right=right,
+        output=product.output,
+        math=math,
+        tile=tile,
+        tile_k=tile_k,
+        slices=slices,
+        workers=items_m * items_n,
+        worker_row=worker_row,
+        worker_column=worker_column,
+        depth=job.shape.k,
+        split=split,
+        share=share,
+        counted=counted,
+        local_elements=work.local_bytes // 4,
+        tiles=tiles // job.shape.batches,
+        tiles_n=ceil_div(job.shape.n, right.rows),
     )
     arguments = [product.left.name, product.right.name]
     if split > 1:

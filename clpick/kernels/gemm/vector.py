@@ -14,8 +14,7 @@ from clpick.kernels.cost import Work
 from clpick.kernels.gemm.candidates import ANY_GEMM, POINTWISE_ONLY, require_pointwise
 from clpick.kernels.gemm.engine import Job, footprint_bytes
 from clpick.kernels.plan import Launch, Plan
-from clpick.problem import ITEM_BYTES
-from clpick.problem import Problem
+from clpick.problem import ITEM_BYTES, Problem
 
 _THICKEST = 16
 
@@ -76,10 +75,21 @@ class GemmVector(Candidate[Problem]):
             traffic_bytes=batches * blocks * max(m0, n0) * k * item_bytes,
             footprint_bytes=footprint_bytes(Job(problem.product, item_bytes=item_bytes)),
         )
-        require(work.registers <= 2 * device.traits.registers, f"a block of {m0} x {n0} x {width} is far beyond the registers")
+        require(
+            work.registers <= 2 * device.traits.registers,
+            f"a block of {m0} x {n0} x {width} is far beyond the registers",
+        )
         source = program(
-            "gemm/vector.cl.j2", left=left, right=right, output=output, math=full_precision(problem, device),
-            m0=m0, n0=n0, width=width, lanes=lanes, column_blocks=ceil_div(n, n0),
+            "gemm/vector.cl.j2",
+            left=left,
+            right=right,
+            output=output,
+            math=full_precision(problem, device),
+            m0=m0,
+            n0=n0,
+            width=width,
+            lanes=lanes,
+            column_blocks=ceil_div(n, n0),
         )
         arguments, local = (left.name, right.name, *output.arguments), (config.get("local_x", lanes), 1, 1)
         plan.add(Launch("multiply_vector", source, arguments, (blocks * lanes, 1, batches), local, work, lanes > 1))

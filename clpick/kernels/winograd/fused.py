@@ -19,7 +19,14 @@ from clpick.kernels.winograd.tiling import Tiling, Winograd
 from clpick.problem import Conv2d
 
 _PARAMETERS = ("m0", "n0", "blocks_m", "blocks_n", "chunk")
-_DESKTOP_PRESETS = ((8, 8, 2, 4, 16), (8, 8, 1, 4, 16), (8, 4, 1, 4, 16), (4, 4, 2, 8, 32), (2, 4, 2, 4, 64), (4, 4, 1, 2, 8))
+_DESKTOP_PRESETS = (
+    (8, 8, 2, 4, 16),
+    (8, 8, 1, 4, 16),
+    (8, 4, 1, 4, 16),
+    (4, 4, 2, 8, 32),
+    (2, 4, 2, 4, 64),
+    (4, 4, 1, 2, 8),
+)
 _MOBILE_PRESETS = ((4, 4, 1, 4, 8), (4, 4, 2, 4, 8), (4, 4, 1, 2, 8), (2, 4, 1, 1, 4))
 
 
@@ -54,10 +61,16 @@ def _layout(tiling: Tiling, config: Mapping[str, int], device: Device) -> Layout
     chunk, pitch = config["chunk"], round_up(tiles, 4) + (4 if tiles > 4 else 0)  # the padding spreads the banks
     patches = (chunk * pitch + 4, 1, pitch)
     room = max(positions * patches[0], device.local_bytes // 4 if device.traits.fast_local_memory else 0)
-    rows = max(rows for rows in range(1, m0 + 1) if rows == 1 or (m0 % rows == 0 and positions * (blocks_m * rows * (features + 4) + 4) <= room))
+    rows = max(
+        rows
+        for rows in range(1, m0 + 1)
+        if rows == 1 or (m0 % rows == 0 and positions * (blocks_m * rows * (features + 4) + 4) <= room)
+    )
     products = (blocks_m * rows * (features + 4) + 4, features + 4)
     size = positions * max(patches[0], products[0])
-    return Layout(positions * blocks_m * blocks_n, blocks_m, blocks_n, tiles, features, chunk, 1, rows, patches, products, 0, size)
+    return Layout(
+        positions * blocks_m * blocks_n, blocks_m, blocks_n, tiles, features, chunk, 1, rows, patches, products, 0, size
+    )
 
 
 def _groups(tiling: Tiling, layout: Layout) -> tuple[int, int, int]:
@@ -67,9 +80,16 @@ def _groups(tiling: Tiling, layout: Layout) -> tuple[int, int, int]:
 
 def _work(tiling: Tiling, layout: Layout, config: Mapping[str, int], device: Device) -> Work:
     conv, positions, m0, n0 = tiling.conv, tiling.positions, config["m0"], config["n0"]
-    chunks, lanes = ceil_div(conv.weights_shape[1], layout.chunk), vector_width(n0, device) if device.traits.simd > 1 else 1
+    chunks, lanes = (
+        ceil_div(conv.weights_shape[1], layout.chunk),
+        vector_width(n0, device) if device.traits.simd > 1 else 1,
+    )
     groups = _groups(tiling, layout)
-    blocks = positions * ceil_div(tiling.tiles, m0) * ceil_div(conv.product.n, n0) / (groups[0] * groups[1]) if device.is_cpu else 1
+    blocks = (
+        positions * ceil_div(tiling.tiles, m0) * ceil_div(conv.product.n, n0) / (groups[0] * groups[1])
+        if device.is_cpu
+        else 1
+    )
     depth = chunks * layout.chunk * blocks
     patches = chunks * ceil_div(layout.tiles * layout.chunk // layout.width, layout.items)
     passes = m0 // layout.pass_rows
@@ -121,14 +141,16 @@ class FusedWinograd(Winograd):
                 "blocks_n": covering((1, 2, 4, 8, 16), ceil_div(features, 4)),
                 "chunk": covering((4, 8, 16, 32, 64), problem.weights_shape[1]),
             }
-        return space | ({"image": SWITCH} if "images" in device.features else {})
+        return space | (
+            {"image": SWITCH} if "images" in device.features and not device.is_cpu else {}
+        )  # a CPU only emulates images
 
     def default(self, problem: Conv2d, device: Device) -> Mapping[str, int]:
         tiling, choices, simd = Tiling(problem, self.tile), self.space(problem, device), device.traits.simd
         presets: tuple[tuple[int, ...], ...] = _DESKTOP_PRESETS if device.traits.fast_local_memory else _MOBILE_PRESETS
         if device.is_cpu:
             n0 = simd * (4 if device.traits.registers >= 32 * simd else 2)
-            presets = ((6, n0, 2, 4), (5, n0, 1, 4), (4, n0, 1, 4), (5, n0, 1, 1), (7, 2 * simd, 1, 1), (1, simd, 1, 1))
+            presets = ((6, n0, 2, 3), (5, n0, 1, 4), (4, n0, 1, 4), (5, n0, 1, 1), (7, 2 * simd, 1, 1), (1, simd, 1, 1))
 
         def seconds(config: dict[str, int]) -> float:
             layout = _layout(tiling, config, device)
@@ -137,13 +159,16 @@ class FusedWinograd(Winograd):
                 return float("inf")
             return launch_seconds(work, prod(_groups(tiling, layout)) * layout.items, layout.items, device)
 
-        fitted = ({name: min(size, choices[name][-1]) for name, size in zip(_PARAMETERS, preset, strict=False)} for preset in presets)
+        fitted = (
+            {name: min(size, choices[name][-1]) for name, size in zip(_PARAMETERS, preset, strict=False)}
+            for preset in presets
+        )
         config = min(fitted, key=seconds)
-        if "image" in choices:  # a CPU only emulates images
+        if "image" in choices:
             panels = tiling.positions * problem.groups * ceil_div(problem.product.n, config["n0"])
             pixels = round_up(problem.weights_shape[1], config.get("chunk", 1)) * config["n0"] // PIXEL
             fits = pixels <= device.max_image_size[0] and panels <= device.max_image_size[1]
-            config["image"] = int(fits and not device.is_cpu)
+            config["image"] = int(fits)
         return config
 
     def plan(self, problem: Conv2d, device: Device, config: Config) -> Plan:
@@ -160,11 +185,18 @@ class FusedWinograd(Winograd):
             return Matrix(name, "float32", batch, down, across, space="local")
 
         patches = in_local_memory("patches", layout.tiles, layout.chunk, layout.patch_steps)
-        products = in_local_memory("products", layout.blocks_m * layout.pass_rows, layout.features, (*layout.product_steps, 1))
+        products = in_local_memory(
+            "products", layout.blocks_m * layout.pass_rows, layout.features, (*layout.product_steps, 1)
+        )
         k0 = 4 if device.is_cpu else 1
         source = program(
-            "winograd/fused.cl.j2", tiling=tiling, layout=layout, math=full_precision(problem, device), k0=k0,
-            tile=Tile(m0, n0, vector_width(n0, device)), products=products,
+            "winograd/fused.cl.j2",
+            tiling=tiling,
+            layout=layout,
+            math=full_precision(problem, device),
+            k0=k0,
+            tile=Tile(m0, n0, vector_width(n0, device)),
+            products=products,
             left=Strip("a", patches, m0, widest_load(patches, device, broadcast=True), k0),
             right=Strip("b", filters, n0, widest_load(filters, device, broadcast=False), k0),
         )

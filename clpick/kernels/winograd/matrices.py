@@ -48,7 +48,9 @@ def transform(outputs: int, taps: int) -> Transform:
 def _polynomial(roots: list[Fraction], length: int) -> tuple[Fraction, ...]:
     coefficients = [Fraction(1)] + [Fraction(0)] * (length - 1)
     for root in roots:
-        coefficients = [lower - root * same for lower, same in zip([Fraction(0), *coefficients], coefficients, strict=False)]
+        coefficients = [
+            lower - root * same for lower, same in zip([Fraction(0), *coefficients], coefficients, strict=False)
+        ]
     return tuple(coefficients)
 
 

@@ -66,7 +66,13 @@ class StagedWinograd(Winograd):
         products, result = _scratch(plan, "products", tiling, problem.out_channels, device)
         product = Product(left, filters, Output(result))
         plan.add(_transform("input", tiling, patches, config, device))
-        engine.add(plan, product.transposed() if _tiles_first(problem, device) else product, Arithmetic("float"), config, device)
+        engine.add(
+            plan,
+            product.transposed() if _tiles_first(problem, device) else product,
+            Arithmetic("float"),
+            config,
+            device,
+        )
         plan.add(_transform("output", tiling, products, config, device))
         return plan
 
@@ -102,13 +108,25 @@ def _transform(stage: str, tiling: Tiling, scratch: Matrix, config: Config, devi
         other=(tiling.operations[not is_input] + 3 * pixels) * channels / lanes,
         width=lanes,
         steps=2,
-        registers=(tiling.positions // parts if is_input else tiling.tile[0] * tiling.patch[1]) * width // (2 if device.is_cpu else 1) + 16,
+        registers=(tiling.positions // parts if is_input else tiling.tile[0] * tiling.patch[1])
+        * width
+        // (2 if device.is_cpu else 1)
+        + 16,
         traffic_bytes=moved,
         footprint_bytes=moved,
     )
     source = program(
-        "winograd/staged.cl.j2", stage=stage, tiling=tiling, scratch=scratch, math=full_precision(conv, device),
-        channels=channels, width=width, tiles_first=tiles_first, parts=parts,
+        "winograd/staged.cl.j2",
+        stage=stage,
+        tiling=tiling,
+        scratch=scratch,
+        math=full_precision(conv, device),
+        channels=channels,
+        width=width,
+        tiles_first=tiles_first,
+        parts=parts,
     )
     arguments = ("input", scratch.name) if is_input else (scratch.name, *tiling.output.arguments)
-    return Launch(f"transform_{stage}", source, arguments, (grid[0], grid[1], parts), local_size(config, f"{stage}_"), work)
+    return Launch(
+        f"transform_{stage}", source, arguments, (grid[0], grid[1], parts), local_size(config, f"{stage}_"), work
+    )

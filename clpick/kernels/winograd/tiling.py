@@ -93,9 +93,14 @@ class Tiling(NamedTuple):
         taps = ((height, "h", 1), (width, "w", 1), (groups, "n", features))
         weights = weights_tensor(conv).view(taps, ((features, "n", 1),), ((channels, "c", 1),))
         target = allocate(plan, panels.layout("filters", "float32", self.positions * groups, features, channels))
-        source = program("winograd/filter.cl.j2", tiling=self, weights=weights, target=target, math=full_precision(conv, device))
+        source = program(
+            "winograd/filter.cl.j2", tiling=self, weights=weights, target=target, math=full_precision(conv, device)
+        )
         items = (target.rows.size, target.columns.size, groups)
-        plan.add(Launch("transform_filter", source, ("weights", target.name), items, once_local_size(device, *items[:2])), once=True)
+        plan.add(
+            Launch("transform_filter", source, ("weights", target.name), items, once_local_size(device, *items[:2])),
+            once=True,
+        )
         return target
 
 

@@ -55,6 +55,8 @@ def upgrade() -> None:
         sa.Column("created", sa.DateTime, nullable=False),
     )
     op.create_index(
-        "trials_best_first", "trials", ["device_id", "problem_id", "status", sa.text("comparison DESC"), "place", "seconds"]
+        "trials_best_first",
+        "trials",
+        ["device_id", "problem_id", "status", sa.text("comparison DESC"), "place", "seconds"],
     )
     op.execute(WINNERS)

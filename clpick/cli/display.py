@@ -36,7 +36,10 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     cells = [[name.lstrip(">") for name in header], *([_plain(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for number, row in enumerate(cells):
-        padded = (cell.rjust(width) if name[0] == ">" else cell.ljust(width) for cell, width, name in zip(row, widths, header, strict=True))
+        padded = (
+            cell.rjust(width) if name[0] == ">" else cell.ljust(width)
+            for cell, width, name in zip(row, widths, header, strict=True)
+        )
         click.secho("  ".join(padded).rstrip(), bold=number == 0)
 
 
@@ -71,8 +74,14 @@ def devices(found: Sequence[Device]) -> None:
         ("#", "Device", "Architecture", ">Units", "Platform", "Driver", "Features", "Fingerprint"),
         (
             (
-                number, one.name, one.architecture if one.is_known else "unknown", one.compute_units, one.platform,
-                one.driver_version, ",".join(sorted(one.features)) or "-", one.fingerprint,
+                number,
+                one.name,
+                one.architecture if one.is_known else "unknown",
+                one.compute_units,
+                one.platform,
+                one.driver_version,
+                ",".join(sorted(one.features)) or "-",
+                one.fingerprint,
             )
             for number, one in enumerate(found)
         ),
@@ -80,7 +89,11 @@ def devices(found: Sequence[Device]) -> None:
 
 
 def key_sections(candidate: Candidate[Any]) -> dict[str, str]:
-    return {title: ", ".join(sorted(features & candidate.key)) for title, features in SECTIONS.items() if features & candidate.key}
+    return {
+        title: ", ".join(sorted(features & candidate.key))
+        for title, features in SECTIONS.items()
+        if features & candidate.key
+    }
 
 
 def kernels(found: Sequence[Candidate[Any]]) -> None:
@@ -98,9 +111,15 @@ def tuning_progress(budget: float) -> Iterator[Callable[[Progress], None]]:
     from rich import console, progress
 
     stderr = console.Console(stderr=True)
-    columns = (progress.BarColumn(), progress.TimeElapsedColumn(), progress.TextColumn("{task.description}", markup=False))
+    columns = (
+        progress.BarColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+    )
     # Redrawing only when a trial ends keeps the display out of the timings.
-    with progress.Progress(*columns, console=stderr, auto_refresh=False, transient=True, disable=not stderr.is_terminal) as bar:
+    with progress.Progress(
+        *columns, console=stderr, auto_refresh=False, transient=True, disable=not stderr.is_terminal
+    ) as bar:
         task, logged = bar.add_task("starting workers", total=budget), -float(_LOG_EVERY_SECONDS)
         bar.refresh()
 
@@ -119,7 +138,15 @@ def tuned(layers: Sequence[Layer], results: Sequence[TunedChoice]) -> None:
     def row(layer: Layer, result: TunedChoice) -> tuple[object, ...]:
         measured = result.origin == "measured"
         gain = f"{result.untuned_seconds / result.seconds:.2f}x" if result.untuned_seconds and measured else "-"
-        return layer.name, layer.count, result.kernel, _choice_time(result), _speed(result) if measured else "-", gain, result.trials
+        return (
+            layer.name,
+            layer.count,
+            result.kernel,
+            _choice_time(result),
+            _speed(result) if measured else "-",
+            gain,
+            result.trials,
+        )
 
     _table(("Layer", ">Count", "Winner", ">Time", ">GFLOP/s", ">Gain", ">Trials"), map(row, layers, results))
     _total(layers, results)
@@ -130,7 +157,10 @@ def tuned(layers: Sequence[Layer], results: Sequence[TunedChoice]) -> None:
 def selected(layers: Sequence[Layer], choices: Sequence[Choice]) -> None:
     _table(
         ("Layer", ">Count", "Kernel", ">Time", "Origin", "Config"),
-        ((layer.name, layer.count, one.kernel, _choice_time(one), one.origin, one.config) for layer, one in zip(layers, choices, strict=True)),
+        (
+            (layer.name, layer.count, one.kernel, _choice_time(one), one.origin, one.config)
+            for layer, one in zip(layers, choices, strict=True)
+        ),
     )
     _total(layers, choices)
 
@@ -140,7 +170,14 @@ def explained(layer: Layer, explanation: Explanation) -> None:
     _table(
         ("Kernel", ">Time", "Origin", ">Error", ">Scratch", "Config"),
         (
-            (one.kernel, _choice_time(one), one.origin, _error(one.error), one.scratch_bytes, f"{one.config} {one.note and f'({one.note})'}")
+            (
+                one.kernel,
+                _choice_time(one),
+                one.origin,
+                _error(one.error),
+                one.scratch_bytes,
+                f"{one.config} {one.note and f'({one.note})'}",
+            )
             for one in explanation.ranked
         ),
     )
@@ -157,7 +194,17 @@ def winners(rows: Sequence[tuple[Trial, bool]]) -> None:
         click.echo(_plain(f"Device: {device}"))
         _table(
             ("Layer", "Kernel", ">Time", ">GFLOP/s", "State", "Config"),
-            ((describe(one.problem), one.kernel, _time(one.seconds), _speed(one), "stale" if stale else "fresh", Config(one.config)) for one, stale in group),
+            (
+                (
+                    describe(one.problem),
+                    one.kernel,
+                    _time(one.seconds),
+                    _speed(one),
+                    "stale" if stale else "fresh",
+                    Config(one.config),
+                )
+                for one, stale in group
+            ),
         )
 
 
@@ -169,8 +216,13 @@ def trials(layer: Layer, found: Sequence[Trial]) -> None:
             ("Kernel", "Status", ">Time", ">Spread", ">Error", "Stage", "Config"),
             (
                 (
-                    one.kernel, one.status, _time(one.seconds), "-" if one.spread is None else f"{one.spread:.1%}", _error(one.error),
-                    f"final {one.comparison}" if one.comparison else "search", f"{Config(one.config)} {one.message or ''}",
+                    one.kernel,
+                    one.status,
+                    _time(one.seconds),
+                    "-" if one.spread is None else f"{one.spread:.1%}",
+                    _error(one.error),
+                    f"final, place {one.place}" if one.comparison else "search",
+                    f"{Config(one.config)} {one.message or ''}",
                 )
                 for one in group
             ),

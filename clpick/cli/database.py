@@ -1,0 +1,181 @@
+"""The `clpick db` commands."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import clpick
+from clpick.cli.options import (
+    db_option,
+    json_option,
+    layers_of,
+    print_json,
+    shipped_option,
+    with_options,
+    workload_options,
+)
+
+if TYPE_CHECKING:
+    from clpick.device import Device
+    from clpick.store.database import Database
+    from clpick.store.trial import Trial
+
+
+@click.group()
+def db() -> None:
+    """Query the tuning database.
+
+    Example: clpick db list
+    """
+
+
+def _database(path: str | None, shipped: bool) -> Database | None:
+    """None if nothing has been stored yet."""
+    from clpick.store import location
+
+    file = location.SHIPPED if shipped else location.user_path(path)
+    return clpick.Database(file) if location.stamp(file) else None
+
+
+def _on_device(device: Device, wanted: str | None) -> bool:
+    return wanted is None or wanted.lower() in f"{device.name} {device.fingerprint} {device.architecture}".lower()
+
+
+stored_device_option = click.option("--device", help="Part of a device's name, its fingerprint or its architecture.")
+
+
+@db.command("list")
+@click.argument("workloads", metavar="[WORKLOAD]...", nargs=-1)
+@click.option("--kernel", metavar="NAME", help="Only winners whose kernel's name starts with this.")
+@click.option("--stale/--fresh", default=None, help="Only winners whose kernel has, or has not, changed since.")
+@with_options(stored_device_option, db_option, shipped_option, workload_options, json_option)
+def list_winners(
+    workloads: tuple[str, ...], device: str | None, db: str | None, shipped: bool, as_json: bool, **options: Any
+) -> None:
+    """List the winner of each tuned layer on each device.
+
+    Example: clpick db list resnet50 --kernel winograd
+    """
+    from clpick.cli import display
+    from clpick.selector.evidence import staleness
+
+    shape = {
+        name: options[name] for name in ("dtype", "layout", "batch", "fast_math") if options[name] and not workloads
+    }
+    wanted = {layer.problem.without_epilogue() for layer in layers_of(workloads, options)}
+    database = _database(db, shipped)
+    matching = [
+        trial
+        for trial in (database.winners() if database else [])
+        if _on_device(trial.device, device)
+        and trial.kernel.startswith(options["kernel"] or "")
+        and (not wanted or trial.problem.without_epilogue() in wanted)
+        and all(getattr(trial.problem, name, None) == value for name, value in shape.items())
+    ]
+    judged = [(trial, staleness(trial) is not None) for trial in matching]
+    rows = [(trial, stale) for trial, stale in judged if options["stale"] in (None, stale)]
+    if as_json:
+        print_json([trial.to_dict() | {"stale": stale} for trial, stale in rows])
+    else:
+        display.winners(rows)
+
+
+@db.command()
+@click.argument("workloads", metavar="WORKLOAD...", nargs=-1, required=True)
+@with_options(stored_device_option, db_option, shipped_option, workload_options, json_option)
+def show(
+    workloads: tuple[str, ...], device: str | None, db: str | None, shipped: bool, as_json: bool, **options: Any
+) -> None:
+    """Show every trial of a layer, best first.
+
+    Example: clpick db show cin=64,h=56,w=56,cout=64,kernel=3,pad=1
+    """
+    from clpick.cli import display
+
+    layers, database = layers_of(workloads, options), _database(db, shipped)
+    found = [
+        [trial for trial in (database.trials(layer.problem) if database else []) if _on_device(trial.device, device)]
+        for layer in layers
+    ]
+    if as_json:
+        print_json(
+            [
+                {"name": layer.name, **trial.to_dict()}
+                for layer, trials in zip(layers, found, strict=True)
+                for trial in trials
+            ]
+        )
+        return
+    for layer, trials in zip(layers, found, strict=True):
+        display.trials(layer, trials)
+
+
+@db.command()
+@click.option("--format", "form", type=click.Choice(["json", "csv", "t4"]), default="json", show_default=True)
+@click.option("--winners", is_flag=True, help="Only each layer's winner.")
+@with_options(stored_device_option, db_option)
+def export(form: str, winners: bool, device: str | None, db: str | None) -> None:
+    """Print the trials for another tool.
+
+    Example: clpick db export --format csv > trials.csv
+    """
+    from clpick.store.exporting import FORMATS
+
+    database = clpick.Database(db)
+    trials = database.winners() if winners else database.trials()
+    click.echo(FORMATS[form]([trial for trial in trials if _on_device(trial.device, device)]), nl=False)
+
+
+@db.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False))
+@with_options(db_option, json_option)
+def merge(files: tuple[str, ...], db: str | None, as_json: bool) -> None:
+    """Add the trials of other databases.
+
+    Example: clpick db merge board1.db board2.db
+    """
+    added = clpick.Database(db, writable=True).merge(*files)
+    click.echo(json.dumps({"added": added}) if as_json else f"Added {added} trials.")
+
+
+@db.command()
+@click.option("--stale", is_flag=True, help="Trials of installed kernels that have changed since.")
+@click.option("--dry-run", is_flag=True, help="Only count them.")
+@with_options(stored_device_option, db_option, json_option)
+def prune(stale: bool, dry_run: bool, device: str | None, db: str | None, as_json: bool) -> None:
+    """Delete the trials that match every option given.
+
+    Example: clpick db prune --stale
+    """
+    from clpick.kernels.registry import candidates
+    from clpick.selector.evidence import staleness
+
+    if not stale and not (device or "").strip():
+        raise click.UsageError("say what to delete: --stale, --device or both")
+
+    def unwanted(trial: Trial) -> bool:
+        return _on_device(trial.device, device) and (
+            not stale or (trial.kernel in candidates() and bool(staleness(trial)))
+        )
+
+    database = clpick.Database(db)
+    count = sum(map(unwanted, database.trials())) if dry_run else clpick.Database(db, writable=True).prune(unwanted)
+    outcome = "would delete" if dry_run else "deleted"
+    click.echo(json.dumps({outcome.replace(" ", "_"): count}) if as_json else f"{outcome.capitalize()} {count} trials.")
+
+
+@db.command()
+@with_options(db_option, json_option)
+def check(db: str | None, as_json: bool) -> None:
+    """Check the file and every row in it.
+
+    Example: clpick db check
+    """
+    database = clpick.Database(db)
+    faults = database.check()
+    click.echo(json.dumps({"faults": faults}) if as_json else "\n".join(faults) or f"{database.path} is sound.")
+    if faults:
+        raise SystemExit(1)

@@ -1,0 +1,54 @@
+"""What the commands share: their options, and how those become layers."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import clpick
+
+if TYPE_CHECKING:
+    from clpick.workloads import Layer
+
+Command = Callable[..., Any]
+
+
+def with_options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+db_option = click.option("--db", metavar="FILE", help="The database. [default: CLPICK_DB, or the user's data folder]")
+device_option = click.option("--device", help="A number from `clpick devices`, gpu, cpu, or part of a name.")
+shipped_option = click.option("--shipped", is_flag=True, help="Read the database that comes with clpick.")
+workload_options = with_options(
+    click.option("--dtype", metavar="TYPE", help="float32 (the default), float16, int8 or uint8."),
+    click.option("--layout", type=click.Choice(["nchw", "nhwc"], case_sensitive=False), help="[default: nchw]"),
+    click.option("--batch", type=int, help="The batch size of every layer."),
+    click.option("--fast-math", is_flag=True, help="Admit half-precision sums; errors up to 2e-2."),
+)
+kernel_options = with_options(
+    click.option("--kernel", metavar="NAME", help="Force one kernel."),
+    click.option("--allow", metavar="NAME", multiple=True, help="Consider only these kernels or families."),
+    click.option("--forbid", metavar="NAME", multiple=True, help="Leave out these kernels or families."),
+    click.option("--max-scratch", metavar="BYTES", type=click.IntRange(0), help="Cap each layer's scratch memory."),
+)
+
+
+def layers_of(workloads: Sequence[str], options: dict[str, Any]) -> list[Layer]:
+    """Takes the workload options out of `options`."""
+    chosen = {name: options.pop(name) for name in ("dtype", "layout", "batch", "fast_math")}
+    options["allow"] = options.get("allow") or None
+    return [layer for workload in workloads for layer in clpick.load_workload(workload, **chosen)]
+
+
+def print_json(document: Any) -> None:
+    click.echo(json.dumps(document, indent=1))

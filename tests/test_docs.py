@@ -1,0 +1,20 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from tests import kernel_table
+from tests.support import python
+
+ROOT = Path(__file__).parents[1]
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
+
+
+def test_the_kernel_table_is_current():
+    assert kernel_table.PAGE.read_text() == kernel_table.page(), "run `make docs`"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_examples_run_in_order(page, tmp_path):
+    done = python("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
