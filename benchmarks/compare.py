@@ -70,12 +70,11 @@ def find_peers(device: clpick.Device, queue: cl.CommandQueue, problems: list[clp
 
 
 def print_report(rows: list[dict], peers: list[str]) -> None:
-    click.echo(
-        f"| Layer | Batch | Kernel | Layout | clpick, us | GFLOP/s |{''.join(f' {name}, us | Ratio |' for name in peers)}"
-    )
+    peer_columns = "".join(f" {name}, us | Ratio |" for name in peers)
+    click.echo(f"| Layer | Batch | Kernel | Layout | clpick, us | GFLOP/s |{peer_columns}")
     click.echo("|---" * (6 + 2 * len(peers)) + "|")
     for row in rows:
-        own = f"{row['name']} | {row['batch']} | {row['kernel']} | {row['layout']} | {row['seconds'] * 1e6:.1f} | {row['gflops']:.0f}"
+        own = "{name} | {batch} | {kernel} | {layout} | {0:.1f} | {gflops:.0f}".format(row["seconds"] * 1e6, **row)
         others = (
             f" {row[name] * 1e6:.1f} | {row[name] / row['seconds']:.2f} |" if row[name] else " - | - |"
             for name in peers

@@ -60,8 +60,8 @@ def main(databases: tuple[str, ...]) -> None:
             [pick / min(trial.seconds for trial, _ in layer) for pick, layer in zip(picks, layers, strict=True)]
         )
         click.echo(
-            f"{label}: median error {math.exp(np.median(np.abs(np.concatenate(found)))):.2f}x; the favourite among a layer's "
-            f"trials is {math.exp(regret.mean()):.2f}x its best (worst {math.exp(regret.max()):.2f}x)"
+            f"{label}: median error {math.exp(np.median(np.abs(np.concatenate(found)))):.2f}x; "
+            f"each layer's favourite is {math.exp(regret.mean()):.2f}x its best (worst {math.exp(regret.max()):.2f}x)"
         )
     click.echo(", ".join(f"{name}={math.exp(value):.3g}" for name, value in zip(names, fitted, strict=True)))
 

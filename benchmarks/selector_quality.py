@@ -70,7 +70,7 @@ def main(trained: str, db: str, budget: float, count: int, seed: int) -> None:
             click.echo(f"{ratios[-1][0]:.2f} {ratios[-1][1]:.2f}  {describe(problem)}: {' / '.join(each)}")
     for label, found in zip(("empty database", "other networks tuned"), zip(*ratios, strict=True), strict=True):
         click.echo(
-            f"{label}: {statistics.geometric_mean(found):.3f}x the tuned best, worst layer {max(found):.2f}x ({len(found)} layers)"
+            f"{label}: {statistics.geometric_mean(found):.3f}x the best, worst of {len(found)} {max(found):.2f}x"
         )
 
 

@@ -22,9 +22,8 @@ def main(db: str) -> None:
             behind[kernel].append(seconds / min(best.values()))
     click.echo("| Kernel | Layers tried | Wins | Within 10% | Nearest |\n|---|---|---|---|---|")
     for kernel, ratios in sorted(behind.items(), key=lambda entry: -wins[entry[0]]):
-        click.echo(
-            f"| {kernel} | {len(ratios)} | {wins[kernel]} | {sum(ratio <= 1.1 for ratio in ratios)} | {min(ratios):.2f}x |"
-        )
+        near = sum(ratio <= 1.1 for ratio in ratios)
+        click.echo(f"| {kernel} | {len(ratios)} | {wins[kernel]} | {near} | {min(ratios):.2f}x |")
 
 
 if __name__ == "__main__":

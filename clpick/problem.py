@@ -145,7 +145,7 @@ class Problem(ABC):
     def without_epilogue(self: SomeProblem) -> SomeProblem:
         """The problem whose best kernel this one shares."""
         plain = replace(self, bias=False, activation=None, requantize=None, output_zero_point=0)
-        return replace(plain, alpha=1.0, beta=0.0) if isinstance(plain, Gemm) else plain  # type: ignore[return-value]
+        return replace(plain, alpha=1.0, beta=0.0) if isinstance(plain, Gemm) else plain
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that differ from their defaults, so that adding a field changes no stored key."""

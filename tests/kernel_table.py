@@ -19,7 +19,8 @@ def row(candidate):
         ", ".join(types),
         ", ".join(sorted(relevant - candidate.key)),
     )
-    return f"| `{candidate.name}` | {' | '.join(text or '-' for text in (candidate.summary, *columns, candidate.limits))} |\n"
+    cells = (f"`{candidate.name}`", candidate.summary, *columns, candidate.limits)
+    return f"| {' | '.join(text or '-' for text in cells)} |\n"
 
 
 def page():

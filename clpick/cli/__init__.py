@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import warnings
-from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -18,7 +16,6 @@ from clpick.cli.options import (
     kernel_options,
     layers_of,
     print_json,
-    shipped_option,
     with_options,
     workload_options,
 )
@@ -26,9 +23,6 @@ from clpick.errors import ClpickError
 
 if TYPE_CHECKING:
     from clpick.device import Device
-    from clpick.store.database import Database
-    from clpick.store.trial import Trial
-    from clpick.workloads import Layer
 
 
 def _name_device(device: Device, as_json: bool) -> None:

@@ -52,11 +52,11 @@ def from_dict(values: Mapping[str, Any]) -> Device:
     """The inverse of `Device.to_dict`. Values are forced to their types, since files can hold anything."""
     typed: dict[str, Any] = {"name": str(values["name"]).strip()}
     for field in fields(Device)[1:]:
-        value = values.get(field.name, field.default)
-        if isinstance(field.default, tuple):
+        value, kind = values.get(field.name, field.default), type(getattr(Device, field.name))
+        if kind is tuple:
             typed[field.name] = tuple(map(str if field.name == "extensions" else int, value))
         else:
-            typed[field.name] = str(value).strip() if isinstance(field.default, str) else type(field.default)(value)  # type: ignore[call-arg]
+            typed[field.name] = str(value).strip() if kind is str else kind(value)
     device = Device(**typed)
     limits = (device.compute_units, device.max_group_size, device.max_allocation, *device.max_item_sizes)
     if min(limits) < 1 or len(device.max_item_sizes) < 3 or len(device.max_image_size) != 2:

@@ -63,6 +63,10 @@ def round_up(size: int, block: int) -> int:
     return ceil_div(size, block) * block
 
 
+def swapped_if(swap: object, first: int, second: int) -> tuple[int, int]:
+    return (second, first) if swap else (first, second)
+
+
 def is_local_size(name: str) -> bool:
     """Such parameters change no source, so they are tuned without compiling."""
     return name.endswith(("local_x", "local_y"))

@@ -76,7 +76,10 @@ class Executable:
         self._memory: dict[str, cl.MemoryObject] = {}
 
     def load(self, given: Mapping[str, cl.MemoryObject], allocator: Allocator = allocate) -> None:
-        memory = {**given, **{buffer.name: allocator(self.queue, buffer) for buffer in self.plan.buffers}}
+        memory: dict[str, Any] = {
+            **given,
+            **{buffer.name: allocator(self.queue, buffer) for buffer in self.plan.buffers},
+        }
         for step in self._prepare:
             for index, name in enumerate(step.arguments):
                 step.kernel.set_arg(index, memory[name])

@@ -41,15 +41,20 @@ def _saved_binary(device: cl.Device, source: str) -> bytes | None:
     return binary if stored[:_CHECKSUM_BYTES] == _checksum(file, binary) else None
 
 
+def _built(program: cl.Program, device: cl.Device) -> cl.Program:
+    program.build(devices=[device])
+    return program
+
+
 @lru_cache(maxsize=128)
 def compiled(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)  # most drivers log something on success
         if binary := _saved_binary(device, source):
             with suppress(cl.Error):
-                return cl.Program(context, [device], [binary]).build(devices=[device])
+                return _built(cl.Program(context, [device], [binary]), device)
         try:
-            return cl.Program(context, source).build(devices=[device])
+            return _built(cl.Program(context, source), device)
         except cl.Error as error:
             raise BuildError(str(error)) from error
 

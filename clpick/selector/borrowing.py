@@ -26,7 +26,7 @@ def fitted(config: Mapping[str, int], space: Space, default: Mapping[str, int]) 
 @lru_cache(maxsize=4096)
 def _modelled(kernel: str, problem: Problem, device: Device, config: Config) -> float | None:
     plan = plan_if_valid(kernel, problem, device, config)
-    return plan and estimate(plan, problem, device)
+    return estimate(plan, problem, device) if plan else None
 
 
 def surprise(trial: Trial) -> float | None:

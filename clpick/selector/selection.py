@@ -90,7 +90,7 @@ def _memory_for(db: DatabasePath, *environment: str | None) -> _Memory:
 
 
 def _memory(db: DatabasePath) -> _Memory:
-    path = db or os.environ.get("CLPICK_DB")
+    path = os.fspath(db) if db else os.environ.get("CLPICK_DB")
     folder = os.getcwd() if path and not os.path.isabs(path) else None  # noqa: PTH109, PTH117 (pathlib is too slow here)
     return _memory_for(path, folder, os.environ.get("CLPICK_SHIPPED")).refreshed()
 

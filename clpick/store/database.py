@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import lru_cache
 from typing import Any
 
@@ -49,7 +49,7 @@ _TWINS = (
     )
     .order_by(DeviceRow.id.desc(), ProblemRow.id.desc())
 )
-_DISTANCE = sum(sa.func.abs(getattr(ProblemRow, name) - sa.bindparam(name)) for name in similarity.SIZE_COLUMNS)
+_DISTANCE: Any = sum(sa.func.abs(getattr(ProblemRow, name) - sa.bindparam(name)) for name in similarity.SIZE_COLUMNS)
 _NEAREST = (
     sa.select(ProblemRow.id)
     .where(ProblemRow.family == sa.bindparam("family"))
@@ -99,9 +99,7 @@ class Database:
             # A time, so that comparisons keep their order when databases merge; but never an earlier one.
             previous = connection.scalar(latest, _layer(ranked[0].device, ranked[0].problem)) or 0
             number = max(previous + 1, time.time_ns() // 1000)
-            placed = (
-                Trial(**vars(trial) | {"comparison": number, "place": place}) for place, trial in enumerate(ranked, 1)
-            )
+            placed = (replace(trial, comparison=number, place=place) for place, trial in enumerate(ranked, 1))
             _insert(connection, placed)
 
     def merge(self, *sources: DatabasePath) -> int:
@@ -171,11 +169,11 @@ class Database:
         where = {"product": device.product, "fingerprint": device.fingerprint, "family": similarity.family(problem)}
         return self._layers(_NEIGHBOURS, {**where, **similarity.sizes(problem), "most": most})
 
-    def _trials(self, query: sa.Select[Any]) -> list[Trial]:
+    def _trials(self, query: sa.Executable) -> list[Trial]:
         with self._connection.transaction() as connection:
             return _decoded(connection.execute(query))
 
-    def _layers(self, query: sa.Select[Any], values: dict[str, Any]) -> list[tuple[Device, Problem]]:
+    def _layers(self, query: sa.Executable, values: dict[str, Any]) -> list[tuple[Device, Problem]]:
         with self._connection.transaction() as connection:
             return [(_device(profile), _problem(spec)) for profile, spec in connection.execute(query, values)]
 

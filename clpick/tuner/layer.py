@@ -91,7 +91,7 @@ class LayerState:
 
     def _modelled(self, kernel: str, config: Config) -> float | None:
         plan = self._plan(kernel, config)
-        return plan and estimate(plan, self.problem, self.device)
+        return estimate(plan, self.problem, self.device) if plan else None
 
     def _attempt(self, kernel: str, config: Config) -> Attempt:
         plan = registry.find(kernel).checked_plan(self.problem, self.device, config)

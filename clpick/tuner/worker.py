@@ -38,7 +38,8 @@ class Session:
         self._checked = []
         if self._samples and next(reversed(self._samples)) == problem:
             return
-        self._samples[problem] = self._samples.pop(problem, None) or make_sample(problem)
+        self._samples[problem] = self._samples.get(problem) or make_sample(problem)
+        self._samples.move_to_end(problem)
         while len(self._samples) > 1 and sum(sample.nbytes for sample in self._samples.values()) > self._sample_bytes:
             self._samples.popitem(last=False)
         self._bench = Bench(problem, self._samples[problem], self._profiled)
@@ -80,7 +81,7 @@ class Session:
 
 
 def _exit_with_parent() -> None:
-    sys.stdin.buffer.raw.read(1)  # type: ignore[attr-defined]
+    os.read(sys.stdin.fileno(), 1)
     shutil.rmtree(os.environ["POCL_CACHE_DIR"], ignore_errors=True)  # the dead tuner's scratch folder
     os._exit(1)
 

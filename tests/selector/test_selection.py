@@ -57,7 +57,7 @@ def test_measurements_beat_estimates_and_are_seen_at_once(db):
 
 def test_another_process_is_seen_within_a_second(db):
     assert select()[1] == "estimated"
-    code = f"import sys; from clpick import *; from tests.support import *; store(sys.argv[1], trial({CONV!r}, 'direct', 1.0))"
+    code = f"from clpick import *; from tests.support import *; store(sys.argv[1], trial({CONV!r}, 'direct', 1.0))"
     assert python(f"import sys; sys.path = {sys.path!r}; {code}", db).stderr == ""
     time.sleep(1)
     assert select() == ("direct", "measured")

@@ -91,7 +91,8 @@ def test_an_unusable_file_is_named_and_left_untouched(db, spoil, message, writab
 def test_eight_processes_create_and_fill_one_database(db):
     code = (
         "import sys, clpick; database = clpick.Database(sys.argv[1], writable=True)\n"
-        "for k in range(1, 11): database.add([clpick.Trial(clpick.Device('GPU'), clpick.Gemm(1, 1, k), 'any', {}, 'hash', seconds=1.0)])"
+        "for k in range(1, 11):\n"
+        "    database.add([clpick.Trial(clpick.Device('GPU'), clpick.Gemm(1, 1, k), 'any', {}, 'hash', seconds=1.0)])"
     )
     writers = [subprocess.Popen([sys.executable, "-c", code, db]) for _ in range(8)]
     assert [writer.wait() for writer in writers] == [0] * 8

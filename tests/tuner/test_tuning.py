@@ -140,7 +140,7 @@ def test_a_new_driver_starts_from_the_old_winner_and_local_only_keeps_its_blocks
 
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_tuner_keeps_its_trials_and_leaves_no_worker(db, sent, tmp_path):
-    code = "import clpick; clpick.tune(clpick.Gemm(64, 64, 64), budget=300, effort='exhaustive', progress=lambda _: print(flush=True))"
+    code = "from clpick import *; tune(Gemm(64, 64, 64), effort='exhaustive', progress=lambda _: print(flush=True))"
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     with subprocess.Popen(
         [sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment

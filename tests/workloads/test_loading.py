@@ -6,7 +6,10 @@ from clpick import Conv2d, Gemm, ProblemError, WorkloadError, load_workload
 from clpick.workloads.layer import describe
 from tests.random_cases import random_problem
 
-CSV = "name,in_channels,height,width,out_channels,kernel_size,stride,padding,count\nfirst,3,32,30,8,3,2,1,2\nsecond,8,16,15,4,1,1,0,\n"
+CSV = """name,in_channels,height,width,out_channels,kernel_size,stride,padding,count
+first,3,32,30,8,3,2,1,2
+second,8,16,15,4,1,1,0,
+"""
 LAYERS = [("first", Conv2d(1, 3, 32, 30, 8, 3, 2, 1), 2), ("second", Conv2d(1, 8, 16, 15, 4, 1), 1)]
 
 
@@ -59,7 +62,7 @@ def test_csv_as_people_save_it(tmp_path, text):
 
 
 def test_per_side_columns_and_gemms(tmp_path):
-    wide = "batch,in_channels,height,width,out_channels,kernel_h,kernel_w,stride_h,pad_left,pad_right,groups\n2,4,9,9,6,1,7,2,3,2,2\n"
+    wide = "batch,cin,h,w,cout,kernel_h,kernel_w,stride_h,pad_left,pad_right,groups\n2,4,9,9,6,1,7,2,3,2,2\n"
     assert read(tmp_path, wide) == [("layer1", Conv2d(2, 4, 9, 9, 6, (1, 7), (2, 1), (0, 3, 0, 2), groups=2), 1)]
     assert read(tmp_path, "name,m,n,k\nfc,1,2,3\nagain,1,2,3\n", layout="nhwc") == [("fc", Gemm(1, 2, 3), 2)]
 

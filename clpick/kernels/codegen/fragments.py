@@ -81,11 +81,11 @@ class Fragment:
 
 
 class Strip(NamedTuple):
-    """`count` consecutive rows of an operand, walked along its columns by as few pointers as possible."""
+    """Consecutive rows of an operand, walked along its columns by as few pointers as possible."""
 
     name: str
     matrix: Matrix
-    count: int
+    rows: int
     widest: int
     depth_alignment: int
 
@@ -95,13 +95,13 @@ class Strip(NamedTuple):
         rows = self.matrix.rows
         if self.matrix.bounds:
             return 1
-        sizes = range(self.count, 0, -1)
-        return next(size for size in sizes if self.count % size == rows.size % size == 0 and rows.is_uniform(size))
+        sizes = range(self.rows, 0, -1)
+        return next(size for size in sizes if self.rows % size == rows.size % size == 0 and rows.is_uniform(size))
 
     @property
     def pointers(self) -> list[tuple[str, int]]:
         """Each pointer's name and first row."""
-        return [(f"{self.name}_at{first}", first) for first in range(0, self.count, self.rows_per_pointer)]
+        return [(f"{self.name}_at{first}", first) for first in range(0, self.rows, self.rows_per_pointer)]
 
     @property
     def alignment(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from clpick.device import Device
 from clpick.errors import require
 from clpick.kernels.candidate import Candidate
-from clpick.kernels.config import SWITCH, Config, Space, ceil_div, covering, local_default, local_space
+from clpick.kernels.config import SWITCH, Config, Space, ceil_div, covering, local_default, local_space, swapped_if
 from clpick.kernels.direct.channel_block import plan_channel_block
 from clpick.kernels.direct.row_block import plan_row_block
 from clpick.kernels.key import ANY_CONVOLUTION
@@ -78,7 +78,7 @@ class BlockedDirect(Candidate[Conv2d]):
                 else 1
             )
         pixels_first = problem.layout == "nchw" and not device.is_cpu
-        grid = (planes, problem.batch * rows * columns)[:: -1 if pixels_first else 1]
+        grid = swapped_if(pixels_first, planes, problem.batch * rows * columns)
         return (
             config
             | {"pixels_first": int(pixels_first)}

@@ -10,7 +10,7 @@ from clpick.kernels.codegen.arithmetic import fastest
 from clpick.kernels.codegen.fragments import Tile, lane
 from clpick.kernels.codegen.operands import as_product, conv_output, input_tensor
 from clpick.kernels.codegen.render import program
-from clpick.kernels.config import ceil_div, local_size
+from clpick.kernels.config import ceil_div, local_size, swapped_if
 from clpick.kernels.cost import Work, tensor_bytes
 from clpick.kernels.direct.sliding import sweep_of
 from clpick.kernels.gemm.blocked import vector_width, widest_load
@@ -86,9 +86,9 @@ def plan_channel_block(conv: Conv2d, device: Device, config: Mapping[str, int], 
     sums, pixels_first = tile.rows * features // width, config["pixels_first"]
     reads = sweep.steps * sweep.inputs * (tile.vectors if own_groups else k0 // lanes.span)
     edge_share = {"never": 0.0, "always": 1.0}.get(checks, min(1.0, 2 / blocks_down + 2 / blocks_across))
-    items = (ceil_div(per_group, features), blocks)[:: -1 if pixels_first else 1]
+    items = swapped_if(pixels_first, ceil_div(per_group, features), blocks)
     count, item_bytes = items[0] * items[1] * groups, ITEM_BYTES[conv.dtype]
-    sharing_input, sharing_weights = local_size(config)[:2][:: -1 if pixels_first else 1]
+    sharing_input, sharing_weights = swapped_if(pixels_first, *local_size(config)[:2])
     # The share of a GPU's input loads that touch a cache line of their own.
     apart = 0 if device.is_cpu else 1 / sharing_input if conv.layout == "nhwc" else min(1, columns * across.stride / 16)
     live_weights = sweep.taps * features * (1 if device.is_cpu else len(lanes.chunks[0]))

@@ -12,7 +12,7 @@ from clpick.kernels.codegen.indexing import WORD, Matrix
 from clpick.kernels.codegen.operands import Product
 from clpick.kernels.codegen.packing import Panels
 from clpick.kernels.codegen.render import program
-from clpick.kernels.config import SWITCH, Space, ceil_div, covering, local_default, local_size, local_space
+from clpick.kernels.config import SWITCH, Space, ceil_div, covering, local_default, local_size, local_space, swapped_if
 from clpick.kernels.cost import Work, launch_seconds
 from clpick.kernels.gemm.engine import Job, footprint_bytes, job_of
 from clpick.kernels.plan import Buffer, Launch, Plan
@@ -66,7 +66,7 @@ def default(job: Job, device: Device) -> Mapping[str, int]:
         # Where a CPU can hold the left operand in its cache, each panel of the right is read only once.
         left_bytes, right_bytes, cache = 4 * m * k / job.runs, 4 * n * k, device.traits.private_cache_bytes
         rows_first = int(device.is_cpu and right_bytes > cache / 4 and left_bytes < max(right_bytes, 2 * cache))
-        grid = (ceil_div(n, n0), ceil_div(m, m0))[:: -1 if rows_first else 1]
+        grid = swapped_if(rows_first, ceil_div(n, n0), ceil_div(m, m0))
         return {"m0": m0, "n0": n0, "k0": k0, "rows_first": rows_first, **local_default(device, *grid)}
 
     def seconds(config: dict[str, int]) -> float:
@@ -104,7 +104,7 @@ def _work(
     left_loads = m0 if device.is_cpu else m0 / min(step, per_load)
     loads = left_loads + n0 / (width if device.is_cpu else min(n0 * step, per_load))
     row_blocks, column_blocks = ceil_div(m, m0), ceil_div(n, n0)
-    sharing_left, sharing_right = local_size(config)[:2][:: -1 if config["rows_first"] else 1]
+    sharing_left, sharing_right = swapped_if(config["rows_first"], *local_size(config)[:2])
     left_bytes, right_bytes = job.item_bytes * m * k / job.runs, job.item_bytes * n * k
     cache = device.traits.private_cache_bytes
     if not device.is_cpu:
@@ -173,6 +173,6 @@ def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int
         runs=job.runs,
         rows_first=config["rows_first"],
     )
-    grid = (ceil_div(job.shape.n, n0), ceil_div(job.shape.m, m0))[:: -1 if config["rows_first"] else 1]
+    grid = swapped_if(config["rows_first"], ceil_div(job.shape.n, n0), ceil_div(job.shape.m, m0))
     items = (grid[0], grid[1], job.shape.batches)
     plan.add(Launch("multiply_blocked", source, (*arguments, *output.arguments), items, local_size(config), work))

@@ -9,7 +9,17 @@ from clpick.kernels.codegen.indexing import Matrix, axis
 from clpick.kernels.codegen.operands import Output, Product
 from clpick.kernels.codegen.packing import allocate
 from clpick.kernels.codegen.render import program
-from clpick.kernels.config import Config, Space, ceil_div, covering, local_default, local_size, local_space, round_up
+from clpick.kernels.config import (
+    Config,
+    Space,
+    ceil_div,
+    covering,
+    local_default,
+    local_size,
+    local_space,
+    round_up,
+    swapped_if,
+)
 from clpick.kernels.cost import Work
 from clpick.kernels.gemm import blocked, tiled
 from clpick.kernels.gemm.engine import Engine, Job
@@ -38,7 +48,7 @@ class StagedWinograd(Winograd):
 
     def _job(self, conv: Conv2d, device: Device) -> Job:
         tiling = Tiling(conv, self.tile)
-        m, n = (tiling.tiles, conv.product.n)[:: -1 if _tiles_first(conv, device) else 1]
+        m, n = swapped_if(_tiles_first(conv, device), tiling.tiles, conv.product.n)
         return Job(ProductShape(tiling.positions * conv.groups, m, n, conv.weights_shape[1]))
 
     def space(self, problem: Conv2d, device: Device) -> Space:
@@ -55,7 +65,7 @@ class StagedWinograd(Winograd):
         roomy = problem.layout == "nhwc" and 2 * tiling.positions <= 0.6 * device.traits.registers
         for stage, channels in _stages(problem).items():
             count = min(64 if device.is_cpu else 2 if roomy else 1, choices[f"{stage}_channels"][-1])
-            grid = (ceil_div(channels, count), tiling.tiles)[:: -1 if _tiles_first(problem, device) else 1]
+            grid = swapped_if(_tiles_first(problem, device), ceil_div(channels, count), tiling.tiles)
             config |= {f"{stage}_channels": count} | local_default(device, *grid, f"{stage}_", wide=True)
         return config
 
@@ -95,7 +105,7 @@ def _scratch(plan: Plan, name: str, tiling: Tiling, channels: int, device: Devic
 def _transform(stage: str, tiling: Tiling, scratch: Matrix, config: Config, device: Device) -> Launch:
     conv, channels, is_input = tiling.conv, config[f"{stage}_channels"], stage == "input"
     width, tiles_first = gcd(channels, max(4, device.traits.simd)), _tiles_first(conv, device)
-    grid = (ceil_div(scratch.columns.size, channels), tiling.tiles)[:: -1 if tiles_first else 1]
+    grid = swapped_if(tiles_first, ceil_div(scratch.columns.size, channels), tiling.tiles)
     # A patch that would overflow a small register file is shared by several work-items.
     room = 32 if device.architecture == "midgard" else 36
     parts = min(tiling.patch[0], ceil_div(tiling.positions * width, room)) if is_input and device.traits.is_mali else 1
