@@ -16,6 +16,7 @@ import clpick
 from benchmarks.peers import Peer
 from benchmarks.timing import median_seconds
 from clpick.device.lookup import find_attached
+from clpick.runtime.queues import queue_for
 from clpick.tuner.reference import deviation, error_limit
 from clpick.tuner.samples import Sample, make_sample
 
@@ -131,7 +132,7 @@ def main(
             f"{sum(one.trials for one in tuned)} trials in {budget:g} s, {sum(one.failures for one in tuned)} failed"
         )
 
-    queue = cl.CommandQueue(cl.Context([handle]))
+    queue = queue_for(handle)
     peers, rows = find_peers(described, queue, [layer.problem for layer in layers]), []
     for layer in layers:
         problem, sample = layer.problem, sample_of(layer.problem)

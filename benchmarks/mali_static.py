@@ -18,6 +18,7 @@ import clpick
 from benchmarks.mali_loops import cycles_per_multiply_add, split_kernels
 
 HERE = Path(__file__).parent
+_KERNELS_IN_A_FILE = 8
 _TYPES = {"float32": ("float", "float"), "float16": ("half", "half"), "int8": ("char", "int")}
 # Arm Compute Library's blocks (m0, n0, k0). The yardstick is the best of those that it uses on each GPU.
 _PLAIN_BLOCKS = {
@@ -35,7 +36,11 @@ class Compiled(NamedTuple):
 
 
 def compile_all(compiler: str, gpu: str, sources: list[str]) -> list[Compiled | None]:
-    """One file for all, since the compiler takes seconds to start. None where it gave up."""
+    """Several to a file, since the compiler takes seconds to start. None where it gave up."""
+    if len(sources) > _KERNELS_IN_A_FILE:
+        return compile_all(compiler, gpu, sources[:_KERNELS_IN_A_FILE]) + compile_all(
+            compiler, gpu, sources[_KERNELS_IN_A_FILE:]
+        )
     renamed = []
     for number, source in enumerate(sources):
         functions = set(re.findall(r"^(?:INLINE|static|kernel|void).*? (\w+)\((?!\()", source, re.MULTILINE))
@@ -68,7 +73,7 @@ def device_for(gpu: str) -> clpick.Device:
     """Mesa has the dot product under its Khronos name."""
     device = clpick.Device.from_name(f"Mali-{gpu}")
     if "arm_dot" in device.features:
-        return replace(device, extensions=("cl_khr_fp16", "cl_khr_integer_dot_product"))
+        return replace(device, extensions=("cl_khr_fp16", "cl_khr_integer_dot_product"), device_version="OpenCL 3.0")
     return device
 
 

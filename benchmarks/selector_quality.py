@@ -14,6 +14,7 @@ import clpick
 from benchmarks.compare import equally_weighted
 from benchmarks.timing import median_seconds
 from clpick.device.lookup import find_attached
+from clpick.runtime.queues import queue_for
 from clpick.tuner.samples import make_sample
 from clpick.workloads.layer import describe
 
@@ -60,7 +61,7 @@ def main(trained: str, db: str, budget: float, count: int, seed: int) -> None:
         click.echo(
             f"{sum(one.trials for one in clpick.tune(equally_weighted(problems, device), device, db, budget))} trials"
         )
-    queue, ratios = cl.CommandQueue(cl.Context([handle])), []
+    queue, ratios = queue_for(handle), []
     with tempfile.TemporaryDirectory() as folder:
         for problem in problems:
             choices = [clpick.select(problem, device, source) for source in (Path(folder, "empty.db"), trained, db)]

@@ -1,11 +1,9 @@
 """`conv2d` and `matmul`: numpy in, numpy out."""
 
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 from pyopencl.array import to_device
 
 from clpick.building import build, build_exactly, constants_for
@@ -13,13 +11,9 @@ from clpick.device import DeviceLike
 from clpick.device.lookup import find_attached
 from clpick.errors import ArgumentError
 from clpick.problem import Conv2d, Gemm, Problem
+from clpick.runtime.queues import queue_for
 from clpick.selector.selection import select
 from clpick.store.location import DatabasePath
-
-
-@cache
-def _queue(device: cl.Device) -> cl.CommandQueue:
-    return cl.CommandQueue(cl.Context([device]))
 
 
 def _run(
@@ -31,7 +25,7 @@ def _run(
     db: DatabasePath,
 ) -> np.ndarray:
     described, handle = find_attached(device)
-    choice, queue = select(problem, described, db, kernel=kernel), _queue(handle)
+    choice, queue = select(problem, described, db, kernel=kernel), queue_for(handle)
     # A forced kernel is never swapped for another.
     operation = (
         build_exactly(choice, queue, constants_for(problem, *constants)) if kernel else build(choice, queue, *constants)

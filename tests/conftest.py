@@ -1,9 +1,9 @@
-import pyopencl as cl
 import pytest
 from hypothesis import settings
 
 import clpick
 from clpick.device.lookup import find_attached
+from clpick.runtime.queues import queue_for
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -26,7 +26,7 @@ def device():
 
 @pytest.fixture(scope="session")
 def queue():
-    return cl.CommandQueue(cl.Context([find_attached(None).handle]))
+    return queue_for(find_attached(None).handle)
 
 
 @pytest.fixture

@@ -5,12 +5,12 @@ import sys
 from dataclasses import replace
 
 import numpy as np
-import pyopencl as cl
 from pyopencl.array import Array, to_device
 
 import clpick
 from clpick.device.lookup import find_attached
 from clpick.runtime.operation import Operation
+from clpick.runtime.queues import queue_for
 from clpick.tuner.reference import deviation, error_limit
 from clpick.tuner.samples import make_sample
 from tests.planted import Planted
@@ -19,6 +19,10 @@ from tests.random_cases import random_case
 
 def strided(flat, offset, shape, strides):
     return np.lib.stride_tricks.as_strided(flat[offset:], shape, [stride * flat.itemsize for stride in strides])
+
+
+def is_small(problem):
+    return math.prod(problem.product) < 100_000
 
 
 def run(kernel, problem, target, config, queue):
@@ -39,9 +43,9 @@ def run(kernel, problem, target, config, queue):
     assert not deviation(result, expected).exceeds(error_limit(problem))
 
 
-def main(kernel, *seeds):
+def main(kernel, storage, *seeds):
     device, handle = find_attached("oclgrind")
-    queue = cl.CommandQueue(cl.Context([handle]))
+    queue = queue_for(handle)
     # Oclgrind claims to be every kind of device, and its half arithmetic is incomplete.
     device = replace(device, extensions=(), vector_width=8)
     if kernel == "overreader":
@@ -49,9 +53,10 @@ def main(kernel, *seeds):
         run(kernel, clpick.Gemm(2, 2, 2), device, clpick.Config({"variant": 0}), queue)
         return
     for seed in seeds:
-        problem, target, config = random_case(
-            kernel, device, int(seed), lambda problem: math.prod(problem.product) < 100_000
-        )
+        fixed = {"image": 1} if storage == "images" else None
+        problem, target, config = random_case(kernel, device, int(seed), is_small, fixed)
+        if config.get("image") and not fixed:
+            config |= {"image": 0}
         print(problem, target.name, config, flush=True)
         run(kernel, problem, target, config, queue)
 

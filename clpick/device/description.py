@@ -114,6 +114,8 @@ class Device:
     def features(self) -> frozenset[str]:
         """What kernels may use here. Only what the driver reports counts, never the name."""
         features = {_FEATURE_OF_EXTENSION[name] for name in self.extensions if name in _FEATURE_OF_EXTENSION}
+        if not self.device_version.startswith("OpenCL 3"):
+            features.discard("khr_dot")
         if min(self.max_image_size) > 0:
             features.add("images")
         if self.compute_capability >= _FIRST_CAPABILITY_WITH_DP4A:

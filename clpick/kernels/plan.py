@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -50,6 +50,7 @@ class Launch:
     local_size: Size
     work: Work | None = None
     fixed_local_size: bool = False
+    options: str = ""  # for the compiler
 
     @cached_property
     def source(self) -> str:
@@ -69,8 +70,7 @@ class Launch:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        sizes = (self.items, self.local_size)
-        return Launch, (self.kernel, self.source, self.arguments, *sizes, self.work, self.fixed_local_size)
+        return Launch, tuple(self.source if one.name == "program" else getattr(self, one.name) for one in fields(self))
 
 
 @dataclass
@@ -92,7 +92,7 @@ class Plan:
     def digest(self) -> str:
         """Changes whenever anything that runs changes."""
         launches = [
-            [(one.kernel, one.source, one.arguments, one.items, one.local_size) for one in stage]
+            [(one.kernel, one.source, one.options, one.arguments, one.items, one.local_size) for one in stage]
             for stage in (self.prepare, self.launches)
         ]
         return hashlib.sha256(repr((launches, list(map(tuple, self.buffers)))).encode()).hexdigest()[:16]

@@ -52,7 +52,7 @@ def group_limit(kernel: cl.Kernel, device: cl.Device, fixed: bool) -> int:
 def _step(queue: cl.CommandQueue, launch: Launch) -> Step:
     """A kernel's own limit on its work-group is known only now, and can be below the device's."""
     try:
-        kernel = cl.Kernel(compiled(queue.context, queue.device, launch.source), launch.kernel)
+        kernel = cl.Kernel(compiled(queue.context, queue.device, launch.source, launch.options), launch.kernel)
     except cl.Error as error:
         raise BuildError(f"kernel {launch.kernel}: {error}") from error
     limit, local = group_limit(kernel, queue.device, launch.fixed_local_size), list(launch.local_size)

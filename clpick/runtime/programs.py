@@ -22,17 +22,17 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CLPICK_CACHE") or platformdirs.user_cache_path("clpick")) / "programs"
 
 
-def _cache_file(device: cl.Device, source: str) -> Path:
-    return cache_folder() / hashlib.sha256((describe(device).fingerprint + source).encode()).hexdigest()[:32]
+def _cache_file(device: cl.Device, source: str, options: str = "") -> Path:
+    return cache_folder() / hashlib.sha256((describe(device).fingerprint + options + source).encode()).hexdigest()[:32]
 
 
 def _checksum(file: Path, binary: bytes) -> bytes:
     return hashlib.sha256(file.name.encode() + binary).digest()
 
 
-def _saved_binary(device: cl.Device, source: str) -> bytes | None:
+def _saved_binary(device: cl.Device, source: str, options: str = "") -> bytes | None:
     """Drivers crash on damaged binaries, so only one that matches its checksum is returned."""
-    file = _cache_file(device, source)
+    file = _cache_file(device, source, options)
     try:
         stored = file.read_bytes()
     except OSError:
@@ -41,29 +41,28 @@ def _saved_binary(device: cl.Device, source: str) -> bytes | None:
     return binary if stored[:_CHECKSUM_BYTES] == _checksum(file, binary) else None
 
 
-def _built(program: cl.Program, device: cl.Device) -> cl.Program:
-    program.build(devices=[device])
-    return program
-
-
 @lru_cache(maxsize=128)
-def compiled(context: cl.Context, device: cl.Device, source: str) -> cl.Program:
+def compiled(context: cl.Context, device: cl.Device, source: str, options: str = "") -> cl.Program:
+    def built(program: cl.Program) -> cl.Program:
+        program.build(options, [device])
+        return program
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)  # most drivers log something on success
-        if binary := _saved_binary(device, source):
+        if binary := _saved_binary(device, source, options):
             with suppress(cl.Error):
-                return _built(cl.Program(context, [device], [binary]), device)
+                return built(cl.Program(context, [device], [binary]))
         try:
-            return _built(cl.Program(context, source), device)
+            return built(cl.Program(context, source))
         except cl.Error as error:
             raise BuildError(str(error)) from error
 
 
-def save(context: cl.Context, device: cl.Device, source: str) -> None:
+def save(context: cl.Context, device: cl.Device, source: str, options: str = "") -> None:
     """Lets later processes start without compiling. A cache that cannot be written is only slower."""
-    if _saved_binary(device, source):
+    if _saved_binary(device, source, options):
         return
-    program, file = compiled(context, device, source), _cache_file(device, source)
+    program, file = compiled(context, device, source, options), _cache_file(device, source, options)
     binary = bytes(program.binaries[program.devices.index(device)])
     with suppress(OSError):
         file.parent.mkdir(parents=True, exist_ok=True)

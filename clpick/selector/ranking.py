@@ -17,7 +17,7 @@ from clpick.selector.estimate import estimate
 from clpick.selector.evidence import Evidence, staleness
 from clpick.store.trial import Trial
 
-_UNTUNED_CONFIG = 1.15  # corrections come from tuned configs, which a default seldom matches
+_UNTUNED_CONFIG = 1.06  # corrections come from tuned configs, which a default seldom matches
 _KERNELS_THAT_LEND = 2
 
 

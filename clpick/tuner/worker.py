@@ -15,6 +15,7 @@ from clpick.kernels.plan import Plan
 from clpick.problem import Problem
 from clpick.runtime import programs
 from clpick.runtime.executable import Executable
+from clpick.runtime.queues import context_for
 from clpick.tuner import timing
 from clpick.tuner.checking import Bench, Verdict
 from clpick.tuner.samples import Sample, make_sample
@@ -24,7 +25,7 @@ class Session:
     """The coordinator calls these steps one at a time, so it knows what to blame and when the device is busy."""
 
     def __init__(self, fingerprint: str, sample_bytes: int) -> None:
-        context = cl.Context([find_attached(fingerprint).handle])
+        context = context_for(find_attached(fingerprint).handle)
         self._queue = cl.CommandQueue(context)
         # Profiling slows launches, so it serves only the first run, whose wall time may include compiling.
         self._profiled = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
@@ -74,7 +75,7 @@ class Session:
 
     def save(self, plan: Plan) -> None:
         for launch in plan.prepare + plan.launches:
-            programs.save(self._queue.context, self._queue.device, launch.source)
+            programs.save(self._queue.context, self._queue.device, launch.source, launch.options)
 
     def launches(self) -> int:
         return self._launches

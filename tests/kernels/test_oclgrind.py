@@ -14,24 +14,17 @@ pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs oclg
 SEEDS = int(os.environ.get("CLPICK_OCLGRIND_SEEDS", "1"))
 
 
-def simulate(*arguments):
-    command = [
-        "oclgrind",
-        "--data-races",
-        "--uniform-writes",
-        "--uninitialized",
-        "--local-mem-size",
-        "1048576",
-        "--max-errors",
-        "3",
-    ]
+def simulate(kernel, storage, *seeds):
+    command = ["oclgrind", "--data-races", "--uniform-writes", "--local-mem-size", "1048576", "--max-errors", "3"]
+    # It tracks no pixels, and calls image reads uninitialised at random. The same configs also run from buffers.
+    command += ["--uninitialized"] if storage == "buffers" else []
     # It cannot simulate what LLVM's optimiser and `restrict` add to a program.
     command += ["--build-options", "-cl-opt-disable -Drestrict="]
     environment = {name: value for name, value in os.environ.items() if name != "CLPICK_DEVICE"} | {
         "PYOPENCL_NO_CACHE": "1"
     }
     return subprocess.run(
-        [*command, sys.executable, "-m", "tests.simulated", *map(str, arguments)],
+        [*command, sys.executable, "-m", "tests.simulated", kernel, storage, *map(str, seeds)],
         capture_output=True,
         text=True,
         cwd=Path(__file__).parents[2],
@@ -41,9 +34,17 @@ def simulate(*arguments):
 
 @pytest.mark.parametrize("number", range(len(BUILT_IN)), ids=[candidate.name for candidate in BUILT_IN])
 def test_is_clean(number):
-    done = simulate(BUILT_IN[number].name, *range(number, number + SEEDS))
+    done = simulate(BUILT_IN[number].name, "buffers", *range(number, number + SEEDS))
+    assert (done.returncode, done.stderr[:3000]) == (0, ""), done.stdout
+
+
+@pytest.mark.parametrize(
+    "kernel", ["gemm_reshaped_rhs", "gemm_reshaped", "winograd_6x3_fused", "winograd_4x4_3x3_fused"]
+)
+def test_is_clean_with_images(kernel):
+    done = simulate(kernel, "images", *[seed for seed in range(2, 2 + SEEDS) if seed % 4])
     assert (done.returncode, done.stderr[:3000]) == (0, ""), done.stdout
 
 
 def test_a_read_past_the_end_is_reported():
-    assert "Invalid read" in simulate("overreader", 0).stderr
+    assert "Invalid read" in simulate("overreader", "buffers").stderr

@@ -55,7 +55,8 @@ def test_arguments_that_do_not_match_are_refused(queue):
         with pytest.raises(ArgumentError, match=message):
             clpick.build(choice, queue, *arguments)
     op, x = clpick.build(choice, queue, B), to_device(queue, A)
-    elsewhere = cl.CommandQueue(cl.Context([queue.device]))
+    other_context = cl.Context([queue.device])
+    elsewhere = cl.CommandQueue(other_context)
     wrong = (
         (A, "pyopencl"),
         (None, "pyopencl"),

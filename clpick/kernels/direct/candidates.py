@@ -161,7 +161,7 @@ class Depthwise(BlockedDirect):
     def block(self, conv: Conv2d, device: Device) -> Block:
         simd = device.traits.simd
         if self.along_rows(conv):
-            return (3, simd, 1) if simd > 1 else (3, 1, 1)
+            return (3, simd, 1) if simd > 1 else (4, 1, 1)
         return (2, simd // 4, simd) if device.is_cpu else (4, 4, 1) if device.traits.fast_local_memory else (1, 2, 4)
 
 

@@ -14,7 +14,7 @@ from clpick.kernels.codegen.operands import Output, Product, as_product, input_t
 from clpick.kernels.codegen.packing import Panels, allocate, in_words, into_image, pack, packed_type, reshape
 from clpick.kernels.config import SWITCH, Config, Space, ceil_div, covering, local_default, local_size, local_space
 from clpick.kernels.gemm import blocked, tiled
-from clpick.kernels.gemm.engine import Engine, Job
+from clpick.kernels.gemm.engine import Engine, Job, is_scattered
 from clpick.kernels.plan import Plan
 from clpick.problem import ITEM_BYTES, Conv2d, Problem
 
@@ -69,6 +69,8 @@ class OneProduct(Candidate[Problem]):
         if self._swaps(problem, device):
             product = product.transposed()
         self._engine(device).add(plan, product, math, config, device)
+        if dot == "khr_dot":  # compilers declare it only for OpenCL C 3.0
+            plan.launches = [replace(launch, options="-cl-std=CL3.0") for launch in plan.launches]
         return plan
 
     def input(self, plan: Plan, pixels: Matrix, word: int, problem: Problem, device: Device, config: Config) -> Matrix:
@@ -111,11 +113,12 @@ class OneProduct(Candidate[Problem]):
     def _job(self, problem: Problem, device: Device) -> Job:
         shape, item_bytes = problem.product, ITEM_BYTES[problem.weights_type]
         runs = shape.k // windows.run if (windows := self._windows(problem)) else 1
+        scalar = "left" if windows and is_scattered(windows) else None
         if self._swaps(problem, device):
-            shape = shape._replace(m=shape.n, n=shape.m)
+            shape, scalar = shape._replace(m=shape.n, n=shape.m), scalar and "right"
         if self._dot(problem, device):
             shape, item_bytes = shape._replace(k=ceil_div(shape.k, WORD)), WORD
-        return Job(shape, runs, item_bytes, self._arithmetic(problem, device).sums_per_register)
+        return Job(shape, runs, item_bytes, self._arithmetic(problem, device).sums_per_register, scalar)
 
 
 class ImplicitGemmBlocked(OneProduct):

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from clpick.device import Device
 from clpick.kernels.codegen.arithmetic import Arithmetic
+from clpick.kernels.codegen.indexing import Matrix
 from clpick.kernels.codegen.operands import Product
 from clpick.kernels.codegen.packing import Panels
 from clpick.kernels.config import Space
@@ -19,6 +20,7 @@ class Job(NamedTuple):
     runs: int = 1  # into which an operand's depth is broken
     item_bytes: int = 4
     sums_per_register: float = 1.0
+    scalar_operand: str | None = None  # "left" or "right", if vectors cannot be loaded along either of its axes
 
 
 class Engine(Protocol):
@@ -33,12 +35,17 @@ class Engine(Protocol):
         """Adds the launches that compute the product."""
 
 
+def is_scattered(operand: Matrix) -> bool:
+    return not (operand.panel or operand.is_contiguous(4) or operand.transposed().is_contiguous(4))
+
+
 def job_of(product: Product, math: Arithmetic) -> Job:
     left, right, output = product
     depth = min(left.columns.size, right.columns.size)
     shape = ProductShape(output.matrix.batch.size, output.matrix.rows.size, output.matrix.columns.size, depth)
     runs = max(1 if operand.panel else operand.columns.size // operand.run for operand in (left, right))
-    return Job(shape, runs, 4 if right.words else ITEM_BYTES[right.dtype], math.sums_per_register)
+    scalar = "left" if is_scattered(left) else "right" if is_scattered(right) else None
+    return Job(shape, runs, 4 if right.words else ITEM_BYTES[right.dtype], math.sums_per_register, scalar)
 
 
 def footprint_bytes(job: Job) -> float:

@@ -23,7 +23,6 @@ class Stage:
         view = matrix if self.along_depth else matrix.transposed()
         line = depth if self.along_depth else self.rows
         self.width = CHUNK if view.is_contiguous(CHUNK) and line % CHUNK == 0 else 1
-        self.loads = -(-self.rows * depth // (self.width * items))
         self._lanes = gcd(line // self.width, items)
 
     @property

@@ -1,6 +1,7 @@
 """The product tiled in local memory, with split-K, for desktop GPUs."""
 
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from math import gcd
 
@@ -12,7 +13,7 @@ from clpick.kernels.codegen.indexing import Axis, axis
 from clpick.kernels.codegen.operands import Product
 from clpick.kernels.codegen.packing import Panels
 from clpick.kernels.codegen.render import program
-from clpick.kernels.config import Space, ceil_div, covering
+from clpick.kernels.config import Space, ceil_div, covering, round_up, swapped_if
 from clpick.kernels.cost import Work, launch_seconds
 from clpick.kernels.gemm.engine import Job, footprint_bytes, job_of
 from clpick.kernels.gemm.staging import CHUNK, Stage
@@ -21,6 +22,7 @@ from clpick.kernels.plan import Buffer, Launch, Plan
 _PARAMETERS = ("m0", "n0", "items_m", "items_n", "tile_k", "slices")
 _PRESETS = (
     (8, 8, 16, 8, 16, 1),
+    (8, 8, 8, 16, 16, 1),
     (8, 8, 8, 8, 16, 1),
     (8, 4, 8, 16, 16, 1),
     (8, 4, 4, 16, 32, 2),
@@ -31,6 +33,7 @@ _PRESETS = (
     (4, 4, 4, 8, 64, 8),
     (2, 2, 8, 8, 16, 1),
 )
+_SIDES = ((12, 8), (12, 4), (12, 2), (8, 8), (8, 4), (4, 8), (4, 4))
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _MOST_STAGED = 40
 
@@ -52,16 +55,13 @@ def space(job: Job, device: Device) -> Space:
 def default(job: Job, device: Device) -> Mapping[str, int]:
     choices, presets = space(job, device), _PRESETS if device.traits.fast_local_memory else _PRESETS[-1:]
 
-    def with_splits(preset: tuple[int, ...]) -> list[dict[str, int]]:
-        config = {name: min(size, choices[name][-1]) for name, size in zip(_PARAMETERS, preset, strict=True)}
+    def with_splits(blocks: Mapping[str, int]) -> list[dict[str, int]]:
+        config = {name: max(choices[name][0], min(blocks[name], choices[name][-1])) for name in _PARAMETERS}
         config["slices"] = min(config["slices"], config["tile_k"])
         # Enough work-groups for every compute unit, but none with only a step or two to do.
-        limits = (
-            min(each * device.compute_units / _tiles(job, config), job.shape.k / config["tile_k"] / 3)
-            for each in (1, 2, 5)
-        )
-        splits = {max(split for split in choices["split_k"] if split <= max(1, most)) for most in limits}
-        return [config | {"split_k": split} for split in sorted(splits)]
+        filling, deepest = device.compute_units / _tiles(job, config), job.shape.k / config["tile_k"] / 3
+        counts = {bisect_right(choices["split_k"], max(1, min(each * filling, deepest))) for each in (1, 2, 5)}
+        return [config | {"split_k": choices["split_k"][count - 1]} for count in sorted(counts)]
 
     def seconds(config: dict[str, int]) -> float:
         work, size = _work(job, config), _group_size(config)
@@ -69,7 +69,24 @@ def default(job: Job, device: Device) -> Mapping[str, int]:
             return float("inf")
         return launch_seconds(work, _tiles(job, config) * config["split_k"] * size, size, device)
 
-    return min((config for preset in presets for config in with_splits(preset)), key=seconds)
+    def best_of(options: Iterable[Mapping[str, int]]) -> dict[str, int]:
+        return min((config for blocks in options for config in with_splits(blocks)), key=seconds)
+
+    best = best_of(dict(zip(_PARAMETERS, preset, strict=True)) for preset in presets)
+    # Then each side of the tile in turn, where another length overhangs the matrix less.
+    for block, items, other, size in (
+        ("n0", "items_n", "items_m", job.shape.n),
+        ("m0", "items_m", "items_n", job.shape.m),
+    ):
+        covered = round_up(size, best[block] * best[items])
+        tighter = [
+            best | {block: own, items: count, other: best[other] * best[items] // count}
+            for own, count in _SIDES
+            if round_up(size, own * count) < 0.95 * covered
+        ]
+        if tighter and device.traits.fast_local_memory:
+            best = best_of([best, *tighter])
+    return best
 
 
 def panels(config: Mapping[str, int]) -> Panels:
@@ -93,13 +110,15 @@ def _tiles(job: Job, config: Mapping[str, int]) -> int:
     return batches * ceil_div(m, config["m0"] * config["items_m"]) * ceil_div(n, config["n0"] * config["items_n"])
 
 
-def _work(job: Job, config: Mapping[str, int], loads: float | None = None, scattered_output: bool = False) -> Work:
-    """`loads` are a work-item's for each step, if they are not all vectors."""
+def _work(job: Job, config: Mapping[str, int], scattered_output: bool = False) -> Work:
     m0, n0, items_m, items_n, tile_k, slices = (config[name] for name in _PARAMETERS)
     rows, columns, split = m0 * items_m, n0 * items_n, config["split_k"]
     steps = ceil_div(ceil_div(job.shape.k, tile_k), split)
     staged = _staged(config)
-    loads = loads or staged / CHUNK
+    per_load = swapped_if(job.scalar_operand == "right", 1 if job.scalar_operand else CHUNK, CHUNK)
+    loads = (rows / per_load[0] + columns / per_load[1]) * tile_k / _group_size(config)
+    # Where a tile straddles filter taps, each scalar load works out its own tap.
+    straddling = loads if job.scalar_operand and job.runs > 1 and job.shape.k // job.runs % tile_k else 0
     own_depth, stores = steps * tile_k / slices, m0 * n0 / gcd(n0, CHUNK)
     parts = stores * (split + 1) if split > 1 else 0
     groups = _tiles(job, config) * split
@@ -109,7 +128,7 @@ def _work(job: Job, config: Mapping[str, int], loads: float | None = None, scatt
         local_loads=own_depth * (ceil_div(m0, CHUNK) + ceil_div(n0, CHUNK))
         + steps * staged / 2
         + stores * (slices > 1),
-        scattered=m0 * n0 / slices if scattered_output else 0,
+        scattered=m0 * n0 / slices * scattered_output + steps * straddling / 2,
         other=steps * (10 + loads * (10 if job.runs > 1 else 4)) + 10 * stores,
         steps=steps + 1 + (3 + parts / 16 if split > 1 else 0),
         barriers=steps + 2 * (slices > 1),
@@ -141,7 +160,7 @@ def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int
     split, tiles = ceil_div(job.shape.k, share), _tiles(job, config)
     counted = split > 1 and "ptx" in device.features
     tile = Tile(m0, n0, right.chunk, product.right.zero_point if product.right.words else 0)
-    work = _work(job, {**config, "split_k": split}, left.loads + right.loads, product.output.matrix.columns.step != 1)
+    work = _work(job, {**config, "split_k": split}, product.output.matrix.columns.step != 1)
     worker_row, worker_column = _worker_axes(items_m, items_n)
     source = program(
         "gemm/tiled.cl.j2",
