@@ -112,7 +112,7 @@ class DirectVector(BlockedDirect):
             return _vector_block(conv, device)
         if device.is_cpu:
             return 1, device.traits.simd, device.traits.registers // device.traits.simd // 2
-        return (2, 1, 16) if device.traits.fast_local_memory else (1, 4, 4)
+        return (3, 1, 16) if device.traits.fast_local_memory else (1, 4, 4)
 
 
 class DirectScalar(BlockedDirect):
@@ -141,7 +141,7 @@ class DirectStem(BlockedDirect):
     def block(self, conv: Conv2d, device: Device) -> Block:
         if device.is_cpu:
             return _vector_block(conv, device) if conv.layout == "nhwc" else (2, 4, device.traits.simd)
-        return (1, 4, 8) if device.traits.fast_local_memory else (1, 2, 4)
+        return (2, 4, 16) if device.traits.fast_local_memory else (1, 2, 4)
 
 
 class Depthwise(BlockedDirect):

@@ -12,7 +12,7 @@ from clpick.kernels.codegen.operands import as_product, conv_output, input_tenso
 from clpick.kernels.codegen.render import program
 from clpick.kernels.config import ceil_div, local_size, swapped_if
 from clpick.kernels.cost import Work, tensor_bytes
-from clpick.kernels.direct.sliding import sweep_of
+from clpick.kernels.direct.sliding import SHARED_LOAD_SAVING, sweep_of
 from clpick.kernels.gemm.blocked import vector_width, widest_load
 from clpick.kernels.plan import Launch, Plan
 from clpick.problem import ITEM_BYTES, Conv2d
@@ -91,11 +91,14 @@ def plan_channel_block(conv: Conv2d, device: Device, config: Mapping[str, int], 
     sharing_input, sharing_weights = swapped_if(pixels_first, *local_size(config)[:2])
     # The share of a GPU's input loads that touch a cache line of their own.
     apart = 0 if device.is_cpu else 1 / sharing_input if conv.layout == "nhwc" else min(1, columns * across.stride / 16)
+    saving = SHARED_LOAD_SAVING if device.traits.fast_local_memory and sharing_weights >= 8 else 1
     live_weights = sweep.taps * features * (1 if device.is_cpu else len(lanes.chunks[0]))
     work = Work(
         multiply_adds=conv.product.k * sums / max(1.0, math.sums_per_register),
         loads=reads
-        + conv.product.k * features / (width if device.is_cpu else min(weights.widest, features * sweep.taps * k0))
+        + conv.product.k
+        * features
+        / (width if device.is_cpu else min(weights.widest, features * sweep.taps * k0) * saving)
         + sums,
         scattered=tile.rows * features * (not output.matrix.is_contiguous(lanes.width)) + reads * apart,
         other=2 * reads * edge_share

@@ -10,7 +10,7 @@ from clpick.kernels.codegen.operands import as_product, conv_output, input_tenso
 from clpick.kernels.codegen.render import program
 from clpick.kernels.config import ceil_div, local_size
 from clpick.kernels.cost import Work, tensor_bytes
-from clpick.kernels.direct.sliding import sweep_of
+from clpick.kernels.direct.sliding import SHARED_LOAD_SAVING, sweep_of
 from clpick.kernels.plan import Launch, Plan
 from clpick.problem import ITEM_BYTES, Conv2d
 
@@ -39,7 +39,7 @@ def plan_row_block(conv: Conv2d, device: Device, config: Mapping[str, int]) -> P
     work = Work(
         multiply_adds=conv.product.k * sums / max(1.0, math.sums_per_register),
         loads=reads * min(2, across.stride)
-        + conv.product.k * features / (1 if device.is_cpu else min(4, features))
+        + conv.product.k * features / (1 if device.is_cpu else min(4, features) * SHARED_LOAD_SAVING)
         + sums,
         scattered=reads * width * (across.stride > 2)
         + tile.rows * columns * ragged

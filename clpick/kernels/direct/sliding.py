@@ -12,6 +12,7 @@ from clpick.kernels.gemm.blocked import widest_load
 from clpick.kernels.plan import Plan
 from clpick.problem import Conv2d
 
+SHARED_LOAD_SAVING = 3  # weights that a whole warp reads together cost a GPU far less than other loads
 _MOST_UNROLLED_PRODUCTS = 1500  # beyond this, builds take seconds and the instruction cache overflows
 
 
