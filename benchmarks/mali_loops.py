@@ -6,7 +6,7 @@ _BIFROST_TUPLES_PER_CYCLE = {"G72": 12, "G52": 24, "G76": 24}
 _VALHALL_SPECIAL = r"IMUL|IDP|SHADDX|[LR]SHIFT|ARSHIFT|MUX"
 
 
-def split_kernels(gpu: str, dump: str) -> list[str]:
+def split_kernels(dump: str) -> list[str]:
     """Each kernel's part of the dump starts with its NIR."""
     return re.split(r"shader: MESA_SHADER_\w+$", dump, flags=re.MULTILINE)[1:]
 

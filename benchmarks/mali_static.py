@@ -18,7 +18,7 @@ import clpick
 from benchmarks.mali_loops import cycles_per_multiply_add, split_kernels
 
 HERE = Path(__file__).parent
-_KERNELS_IN_A_FILE = 8
+_KERNELS_IN_A_FILE = 10
 _TYPES = {"float32": ("float", "float"), "float16": ("half", "half"), "int8": ("char", "int")}
 # Arm Compute Library's blocks (m0, n0, k0). The yardstick is the best of those that it uses on each GPU.
 _PLAIN_BLOCKS = {
@@ -35,33 +35,35 @@ class Compiled(NamedTuple):
     cycles: float | None
 
 
-def compile_all(compiler: str, gpu: str, sources: list[str]) -> list[Compiled | None]:
-    """Several to a file, since the compiler takes seconds to start. None where it gave up."""
-    if len(sources) > _KERNELS_IN_A_FILE:
-        return compile_all(compiler, gpu, sources[:_KERNELS_IN_A_FILE]) + compile_all(
-            compiler, gpu, sources[_KERNELS_IN_A_FILE:]
-        )
-    renamed = []
-    for number, source in enumerate(sources):
-        functions = set(re.findall(r"^(?:INLINE|static|kernel|void).*? (\w+)\((?!\()", source, re.MULTILINE))
-        renamed.append(re.sub(rf"\b({'|'.join(functions)})\(", rf"\1_{number}(", source))
+def compile_all(compiler: str, gpu: str, sources: list[str], loops: bool = True) -> dict[str, Compiled]:
+    """Leaves out what the compiler gave up on. Disassembling for the `loops` is the slow part."""
+    found: dict[str, Compiled] = {}
+    if len(sources) <= _KERNELS_IN_A_FILE:
+        found = _compile_together(compiler, gpu, sources, loops)
+    if len(found) < len(sources) > 1:
+        half = len(sources) // 2
+        return compile_all(compiler, gpu, sources[:half], loops) | compile_all(compiler, gpu, sources[half:], loops)
+    return found
+
+
+def _compile_together(compiler: str, gpu: str, sources: list[str], loops: bool) -> dict[str, Compiled]:
+    """In one file, since the compiler takes seconds to start."""
+    if not sources:
+        return {}
     with tempfile.NamedTemporaryFile("w", suffix=".cl") as file:
-        file.write("\n".join(renamed))
-        file.flush()
-        done = subprocess.run(
-            [compiler, gpu, file.name], capture_output=True, text=True, env=os.environ | {"MALI_COMPILE_DUMP": "1"}
-        )
+        for number, source in enumerate(sources):
+            functions = set(re.findall(r"^(?:INLINE|static|kernel|void).*? (\w+)\((?!\()", source, re.MULTILINE))
+            print(re.sub(rf"\b({'|'.join(functions)})\(", rf"\1_{number}(", source), file=file, flush=True)
+        environment = os.environ | {"MALI_COMPILE_DUMP": "1" if loops else ""}
+        done = subprocess.run([compiler, gpu, file.name], capture_output=True, text=True, env=environment)
     lines = re.findall(r"^\w+_(\d+): (.*)", done.stdout, re.MULTILINE)
-    found = {
-        int(number): Compiled(
+    listings = split_kernels(done.stderr) if loops else [""] * len(lines)
+    return {
+        sources[int(number)]: Compiled(
             bool(re.search(r"[1-9]\d*(:\d+ spills| spill cost)", line)), cycles_per_multiply_add(gpu, listing)
         )
-        for (number, line), listing in zip(lines, split_kernels(gpu, done.stderr), strict=False)
+        for (number, line), listing in zip(lines, listings, strict=False)
     }
-    if len(found) < len(sources) > 1:  # it stopped at one of them
-        half = len(sources) // 2
-        return compile_all(compiler, gpu, sources[:half]) + compile_all(compiler, gpu, sources[half:])
-    return [found.get(number) for number in range(len(sources))]
 
 
 def plain_source(dtype: str, block: tuple[int, int, int]) -> str:
@@ -85,39 +87,32 @@ def device_for(gpu: str) -> clpick.Device:
 @click.option("--workload", "workloads", multiple=True, default=[str(HERE / "core.csv"), str(HERE / "core-gemm.csv")])
 def main(compiler: str, gpus: list[str], dtypes: list[str], layouts: list[str], workloads: list[str]) -> None:
     for gpu in gpus:
-        plain = [(dtype, block) for dtype, blocks in _PLAIN_BLOCKS[gpu].items() for block in blocks]
-        measured = compile_all(compiler, gpu, [plain_source(*entry) for entry in plain])
-        yardstick = {
-            dtype: min(
-                (
-                    one.cycles
-                    for (own, _), one in zip(plain, measured, strict=True)
-                    if own == dtype and one and one.cycles
-                ),
-                default=None,
-            )
-            for dtype in _TYPES
+        plain = {
+            dtype: [plain_source(dtype, block) for block in blocks] for dtype, blocks in _PLAIN_BLOCKS[gpu].items()
         }
+        compiled = compile_all(compiler, gpu, [source for sources in plain.values() for source in sources])
+        yardstick = {dtype: min(compiled[source].cycles for source in sources) for dtype, sources in plain.items()}
         click.echo(f"{gpu}: plain GEMM, cycles for a multiply-add: {yardstick}")
         for dtype in dtypes:
             layers = {
-                layer.problem: f"{layer.name} {getattr(layer.problem, 'layout', '')}"
+                layer.problem: f"{layer.name} {getattr(layer.problem, 'layout', '-')}"
                 for layout in layouts
                 for workload in workloads
                 for layer in clpick.load_workload(workload, dtype=dtype, layout=layout)
             }
-            choices = [clpick.explain(problem, device_for(gpu), os.devnull + "/none").ranked[0] for problem in layers]
+            choices = [clpick.select(problem, device_for(gpu), os.devnull + "/none") for problem in layers]
             launches = [(choice, launch) for choice in choices for launch in choice.plan().launches]
-            for (choice, launch), one in zip(
-                launches, compile_all(compiler, gpu, [launch.source for _, launch in launches]), strict=True
-            ):
+            for loops in (True, False):
+                sources = {launch.source: None for _, launch in launches if bool(launch.work.multiply_adds) == loops}
+                compiled |= compile_all(compiler, gpu, [source for source in sources if source not in compiled], loops)
+            for choice, launch in launches:
+                one = compiled.get(launch.source)
                 # Winograd multiplies in float32 whatever the layer's type.
                 bar = yardstick["float32" if choice.kernel.startswith("winograd") else dtype]
-                multiplies = one and one.cycles and bar and not launch.kernel.startswith(("transform", "reshape"))
-                state = "not compiled" if one is None else "SPILLS" if one.spills else "no spills"
-                loop = f"{one.cycles:.4f} cycles, {one.cycles / bar:.2f} of plain" if multiplies else ""
+                state = "not compiled" if one is None else "SPILLS" if one.spills else "fits"
+                loop = f"{one.cycles:.4f} cycles, {one.cycles / bar:.2f} of plain" if one and one.cycles else ""
                 click.echo(
-                    f"{gpu:5}{dtype:8}{layers[choice.problem]:24}{choice.kernel:23}{launch.kernel:17}{state:13}{loop}"
+                    f"{gpu:5}{dtype:8}{layers[choice.problem]:24}{choice.kernel:25}{launch.kernel:17}{state:13}{loop}"
                 )
 
 

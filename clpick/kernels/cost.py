@@ -64,6 +64,11 @@ def launch_seconds(work: Work, items: float, group_size: int, device: Device) ->
     return float(rates.kernel_seconds + cycles / (traits.clock_mhz * 1e6))
 
 
+def aliasing(step_bytes: int, device: Device) -> float:
+    """How much more scattered accesses cost when their step maps them all to a few sets of a CPU's cache."""
+    return max(1.0, math.gcd(step_bytes, 4096) / 512) if device.is_cpu else 1.0
+
+
 def tensor_bytes(problem: Problem) -> int:
     """The least that any kernel must move."""
     return (

@@ -128,3 +128,8 @@ class Tile(NamedTuple):
     @property
     def sums(self) -> list[str]:
         return [f"sum_{row}_{part}" for row in range(self.rows) for part in range(self.vectors)]
+
+    def store_order(self, output: Matrix) -> list[tuple[int, int]]:
+        """Rows and vectors, so that each cache line of the output is finished before many others are begun."""
+        order = [(row, part) for row in range(self.rows) for part in range(self.vectors)]
+        return order if output.columns.step == 1 else sorted(order, key=lambda place: place[1])

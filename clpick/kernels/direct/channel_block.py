@@ -11,7 +11,7 @@ from clpick.kernels.codegen.fragments import Tile, lane
 from clpick.kernels.codegen.operands import as_product, conv_output, input_tensor
 from clpick.kernels.codegen.render import program
 from clpick.kernels.config import ceil_div, local_size, swapped_if
-from clpick.kernels.cost import Work, tensor_bytes
+from clpick.kernels.cost import Work, aliasing, tensor_bytes
 from clpick.kernels.direct.sliding import SHARED_LOAD_SAVING, sweep_of
 from clpick.kernels.gemm.blocked import vector_width, widest_load
 from clpick.kernels.plan import Launch, Plan
@@ -100,7 +100,11 @@ def plan_channel_block(conv: Conv2d, device: Device, config: Mapping[str, int], 
         * features
         / (width if device.is_cpu else min(weights.widest, features * sweep.taps * k0) * saving)
         + sums,
-        scattered=tile.rows * features * (not output.matrix.is_contiguous(lanes.width)) + reads * apart,
+        scattered=tile.rows
+        * features
+        * (not output.matrix.is_contiguous(lanes.width))
+        * aliasing(4 * output.matrix.columns.step, device)
+        + reads * apart,
         other=2 * reads * edge_share
         + 6 * sums
         + 4 * sweep.steps

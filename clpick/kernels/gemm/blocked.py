@@ -13,7 +13,7 @@ from clpick.kernels.codegen.operands import Product
 from clpick.kernels.codegen.packing import Panels
 from clpick.kernels.codegen.render import program
 from clpick.kernels.config import SWITCH, Space, ceil_div, covering, local_default, local_size, local_space, swapped_if
-from clpick.kernels.cost import Work, launch_seconds
+from clpick.kernels.cost import Work, aliasing, launch_seconds
 from clpick.kernels.gemm.engine import Job, footprint_bytes, job_of
 from clpick.kernels.plan import Buffer, Launch, Plan
 from clpick.problem import ITEM_BYTES
@@ -92,7 +92,7 @@ def widest_load(matrix: Matrix, device: Device, broadcast: bool) -> int:
 
 
 def _work(
-    job: Job, config: Mapping[str, int], device: Device, gathered: float = 0.0, scattered_output: bool = False
+    job: Job, config: Mapping[str, int], device: Device, gathered: float = 0.0, scattered_output: float = 0.0
 ) -> Work:
     """`gathered` is the elements of each step that are loaded one by one."""
     batches, m, n, k = job.shape
@@ -121,7 +121,7 @@ def _work(
     return Work(
         multiply_adds=k * vectors / max(1.0, job.sums_per_register),
         loads=k * loads + vectors,
-        scattered=k * gathered + (m0 * n0 if scattered_output else 0),
+        scattered=k * gathered + m0 * n0 * scattered_output,
         other=job.runs * m0 * (14 if job.runs > 1 else 2) + k / k0 * (1 if device.is_cpu else m0 + 2) + 3 * vectors,
         width=width,
         steps=k / step,
@@ -158,8 +158,10 @@ def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int
     if not right.panel and (right.rows.step != 1 or right.rows.size % width):
         gathered += n0 if right.rows.step != 1 and right.columns.step != 1 else n0 / 2
     if not left.panel and left.columns.step != 1:
-        gathered += m0 / (64 if device.is_cpu else 4)
-    work = _work(job, config, device, gathered, not output.matrix.is_contiguous(width))
+        gathered += m0 / (64 if device.is_cpu else 4) * aliasing(left.columns.step * job.item_bytes, device)
+    output_step = output.matrix.columns.step * ITEM_BYTES[output.matrix.dtype]
+    scattered_output = 0.0 if output.matrix.is_contiguous(width) else aliasing(output_step, device)
+    work = _work(job, config, device, gathered, scattered_output)
     require(work.registers <= 2 * device.traits.registers, f"a block of {m0} x {n0} x {k0} is far beyond the registers")
     source = program(
         "gemm/blocked.cl.j2",
