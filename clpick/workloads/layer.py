@@ -59,6 +59,8 @@ def _value(name: str, text: str) -> Any:
         raise WorkloadError(f"{name}: {text} could be a fraction or thousands; write it without the separator")
     if whole := re.fullmatch(r"([+-]?\d{1,18})(\.0+|,00?)?", text if name not in _SIDES else text.replace(",", "x")):
         return int(whole[1])
+    if re.fullmatch(r"\d(\.\d{1,15})?e\+?0?\d", text) and float(text).is_integer():
+        return int(float(text))
     if re.fullmatch(r"[(\[]?-?\d{1,18}(\s*[x,]\s*-?\d{1,18})+[)\]]?", text):
         return tuple(map(int, re.findall(r"-?\d+", text)))
     return _WORDS.get(text, text)

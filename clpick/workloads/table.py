@@ -14,6 +14,7 @@ LARGEST_FILE_BYTES = 2**24
 MOST_LAYERS = 100_000
 _SEPARATORS = ",;\t|"
 _LATEST_HEADER_LINE = 100
+_SUMMARY_ROWS = ("total", "totals", "subtotal", "grand_total")
 
 
 def read_csv(path: Path, chosen: Mapping[str, Any]) -> list[Layer]:
@@ -34,6 +35,8 @@ def read_csv(path: Path, chosen: Mapping[str, Any]) -> list[Layer]:
         header = _header(next(reader))
         for row in reader:
             if not "".join(row).strip() or row[0].startswith("#") or list(map(field_name, row)) == header:
+                continue
+            if field_name(row[0]) in _SUMMARY_ROWS:
                 continue
             if len(layers) == MOST_LAYERS:
                 raise WorkloadError(f"a workload has at most {MOST_LAYERS} layers")

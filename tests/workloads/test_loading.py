@@ -49,6 +49,7 @@ def test_options_reach_every_layer():
         "\ufeff" + CSV.replace("\n", "\r\n"),
         CSV.replace("\n", "\r"),
         CSV.replace(",", ";"),
+        CSV.replace("32", "3.2E+01") + "Total,11,48,45,12,4,3,1,2\n",
         CSV.replace(",", "\t"),
         CSV.replace(",", ", "),
         CSV.replace("in_channels", "In Channels").replace("name", '"NAME"'),

@@ -1,18 +1,19 @@
 """The direct kernel whose vectors run along the output channels."""
 
 from collections.abc import Mapping
-from math import gcd
+from math import gcd, prod
 from typing import NamedTuple
 
 from clpick.device import Device
 from clpick.errors import require
 from clpick.kernels.codegen.arithmetic import fastest
-from clpick.kernels.codegen.fragments import Tile, lane
+from clpick.kernels.codegen.fragments import Strip, Tile, lane
+from clpick.kernels.codegen.indexing import Matrix
 from clpick.kernels.codegen.operands import as_product, conv_output, input_tensor
 from clpick.kernels.codegen.render import program
 from clpick.kernels.config import ceil_div, local_size, swapped_if
 from clpick.kernels.cost import Work, aliasing, tensor_bytes
-from clpick.kernels.direct.sliding import SHARED_LOAD_SAVING, sweep_of
+from clpick.kernels.direct.sliding import SHARED_LOAD_SAVING, Sweep, sweep_of
 from clpick.kernels.gemm.blocked import vector_width, widest_load
 from clpick.kernels.plan import Launch, Plan
 from clpick.problem import ITEM_BYTES, Conv2d
@@ -57,6 +58,50 @@ def _lanes(conv: Conv2d, device: Device, width: int, k0: int, own_groups: bool) 
     return Lanes(channels, features, width, span, k0, aligned, own_groups)
 
 
+def _work(
+    sweep: Sweep,
+    lanes: Lanes,
+    weights: Strip,
+    output: Matrix,
+    config: Mapping[str, int],
+    device: Device,
+    items: int,
+    checked: float,
+) -> Work:
+    """`checked` is the share of work-items that test their loads against the image's edges."""
+    conv, features, per_register = sweep.conv, weights.rows, fastest(sweep.conv, device).sums_per_register
+    depth, outputs = conv.product.k, sweep.rows * sweep.columns * features
+    width = lanes.width if device.traits.simd > 1 else 1
+    sums = outputs // width
+    reads = sweep.steps * sweep.inputs * (features // lanes.width if lanes.own_groups else sweep.k0 // lanes.span)
+    shuffles = depth * sums / sweep.taps if lanes.own_groups and sweep.k0 > 1 else 0
+    scattered = 0 if output.is_contiguous(lanes.width) else outputs * aliasing(4 * output.columns.step, device)
+    if device.is_cpu:
+        weights_per_load, live_weights, traffic = width, float(sweep.taps * features), float(tensor_bytes(conv))
+    else:
+        sharing_input, sharing_weights = swapped_if(config["pixels_first"], *local_size(config)[:2])
+        weights_per_load = min(weights.widest, features * sweep.taps * sweep.k0)
+        weights_per_load *= SHARED_LOAD_SAVING if device.traits.fast_local_memory and sharing_weights >= 8 else 1
+        live_weights = sweep.taps * features * len(lanes.chunks[0]) / 2
+        # Input loads that touch a cache line of their own.
+        row_span = sweep.columns * conv.windows[1].stride
+        scattered += reads / sharing_input if conv.layout == "nhwc" else reads * min(1, row_span / 16)
+        own_input = reads * lanes.span / (1 if lanes.own_groups else sharing_input)
+        traffic = items * ITEM_BYTES[conv.dtype] * (own_input + depth * features / sharing_weights)
+    return Work(
+        multiply_adds=depth * sums / max(1.0, per_register),
+        loads=reads + depth * features / weights_per_load + sums,
+        scattered=scattered,
+        other=2 * reads * checked + 6 * sums + 4 * sweep.steps + shuffles,
+        width=width,
+        steps=sweep.steps,
+        chains=sums,
+        registers=int((outputs + live_weights) * device.traits.simd / width / per_register) + 12,
+        traffic_bytes=traffic,
+        footprint_bytes=tensor_bytes(conv),
+    )
+
+
 def plan_channel_block(conv: Conv2d, device: Device, config: Mapping[str, int], own_groups: bool) -> Plan:
     plan, math = Plan(), fastest(conv, device)
     rows, columns, features = config["rows"], config["columns"], config["features"]
@@ -82,49 +127,10 @@ def plan_channel_block(conv: Conv2d, device: Device, config: Mapping[str, int], 
     checks = "never" if not (pixels.bounds or output.matrix.bounds) else "near edges" if device.is_cpu else "always"
     patch = ((rows - 1) * down.stride + down.reach, (columns - 1) * across.stride + across.reach)
 
-    width = lanes.width if device.traits.simd > 1 else 1
-    sums, pixels_first = tile.rows * features // width, config["pixels_first"]
-    reads = sweep.steps * sweep.inputs * (tile.vectors if own_groups else k0 // lanes.span)
-    edge_share = {"never": 0.0, "always": 1.0}.get(checks, min(1.0, 2 / blocks_down + 2 / blocks_across))
-    items = swapped_if(pixels_first, ceil_div(per_group, features), blocks)
-    count, item_bytes = items[0] * items[1] * groups, ITEM_BYTES[conv.dtype]
-    sharing_input, sharing_weights = swapped_if(pixels_first, *local_size(config)[:2])
-    # The share of a GPU's input loads that touch a cache line of their own.
-    apart = 0 if device.is_cpu else 1 / sharing_input if conv.layout == "nhwc" else min(1, columns * across.stride / 16)
-    saving = SHARED_LOAD_SAVING if device.traits.fast_local_memory and sharing_weights >= 8 else 1
-    live_weights = sweep.taps * features * (1 if device.is_cpu else len(lanes.chunks[0]))
-    work = Work(
-        multiply_adds=conv.product.k * sums / max(1.0, math.sums_per_register),
-        loads=reads
-        + conv.product.k
-        * features
-        / (width if device.is_cpu else min(weights.widest, features * sweep.taps * k0) * saving)
-        + sums,
-        scattered=tile.rows
-        * features
-        * (not output.matrix.is_contiguous(lanes.width))
-        * aliasing(4 * output.matrix.columns.step, device)
-        + reads * apart,
-        other=2 * reads * edge_share
-        + 6 * sums
-        + 4 * sweep.steps
-        + conv.product.k * sums * (own_groups and k0 > 1) / sweep.taps,
-        width=width,
-        steps=sweep.steps,
-        chains=sums,
-        registers=int(
-            (tile.rows * features + live_weights / (1 if device.is_cpu else 2))
-            * (device.traits.simd / width)
-            / math.sums_per_register
-        )
-        + 12,
-        traffic_bytes=tensor_bytes(conv)
-        if device.is_cpu
-        else count
-        * item_bytes
-        * (reads * lanes.span / (1 if own_groups else sharing_input) + conv.product.k * features / sharing_weights),
-        footprint_bytes=tensor_bytes(conv),
-    )
+    pixels_first = config["pixels_first"]
+    items = (*swapped_if(pixels_first, ceil_div(per_group, features), blocks), groups)
+    checked = {"never": 0.0, "always": 1.0}.get(checks, min(1.0, 2 / blocks_down + 2 / blocks_across))
+    work = _work(sweep, lanes, weights, output.matrix, config, device, prod(items), checked)
     require(
         tile.rows * features <= 1.5 * device.traits.registers * math.sums_per_register,
         "the block is far beyond the registers",
@@ -147,5 +153,5 @@ def plan_channel_block(conv: Conv2d, device: Device, config: Mapping[str, int], 
         pixels_first=pixels_first,
     )
     arguments = ("input", weights.matrix.name, *output.arguments)
-    plan.add(Launch("direct_block", source, arguments, (items[0], items[1], groups), local_size(config), work))
+    plan.add(Launch("direct_block", source, arguments, items, local_size(config), work))
     return plan

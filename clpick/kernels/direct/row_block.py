@@ -1,6 +1,7 @@
 """The direct kernel whose vectors run along a row of pixels, for NCHW."""
 
 from collections.abc import Mapping
+from math import prod
 
 from clpick.device import Device
 from clpick.errors import require
@@ -10,9 +11,34 @@ from clpick.kernels.codegen.operands import as_product, conv_output, input_tenso
 from clpick.kernels.codegen.render import program
 from clpick.kernels.config import ceil_div, local_size
 from clpick.kernels.cost import Work, tensor_bytes
-from clpick.kernels.direct.sliding import SHARED_LOAD_SAVING, sweep_of
+from clpick.kernels.direct.sliding import SHARED_LOAD_SAVING, Sweep, sweep_of
 from clpick.kernels.plan import Launch, Plan
 from clpick.problem import ITEM_BYTES, Conv2d
+
+
+def _work(sweep: Sweep, config: Mapping[str, int], device: Device, items: int) -> Work:
+    conv, columns, features, simd = sweep.conv, config["columns"], config["features"], device.traits.simd
+    across, depth, per_register = conv.windows[1], conv.product.k, fastest(conv, device).sums_per_register
+    width, vectors = columns if simd > 1 else 1, sweep.rows * features
+    sums, reads = vectors * columns // width, sweep.steps * sweep.inputs * columns // width
+    weight_loads = depth * features / (1 if device.is_cpu else min(4, features) * SHARED_LOAD_SAVING)
+    gathered = reads * width * (across.stride > 2) + reads * (width < columns) * columns / 8
+    ragged_stores = vectors * columns * (across.outputs % columns > 0) / ceil_div(across.outputs, columns)
+    masking = reads * (8 if as_product(conv).left.bounds else 4)
+    live_weights = sweep.taps * features * (simd if device.is_cpu and sweep.rows > 1 else 1) // 2
+    sharing_input = config["local_y"] if conv.groups == 1 else 1
+    return Work(
+        multiply_adds=depth * sums / max(1.0, per_register),
+        loads=reads * min(2, across.stride) + weight_loads + sums,
+        scattered=gathered + ragged_stores,
+        other=masking + 6 * sums + 4 * sweep.steps + weight_loads * device.is_cpu / 2,
+        width=width,
+        steps=sweep.steps,
+        chains=sums,
+        registers=int((vectors + 2) * max(columns, simd) / per_register) + live_weights + 10,
+        traffic_bytes=items * ITEM_BYTES[conv.dtype] * reads * width / across.taps / sharing_input,
+        footprint_bytes=tensor_bytes(conv),
+    )
 
 
 def plan_row_block(conv: Conv2d, device: Device, config: Mapping[str, int]) -> Plan:
@@ -33,37 +59,7 @@ def plan_row_block(conv: Conv2d, device: Device, config: Mapping[str, int]) -> P
         ((across.outputs, "w", 1),),
     )
     items = (blocks_down * blocks_across, planes, conv.batch)
-    width = columns if device.traits.simd > 1 else 1
-    sums, reads = tile.rows * columns // width, sweep.steps * sweep.inputs * columns // width
-    ragged = (across.outputs % columns > 0) / blocks_across
-    work = Work(
-        multiply_adds=conv.product.k * sums / max(1.0, math.sums_per_register),
-        loads=reads * min(2, across.stride)
-        + conv.product.k * features / (1 if device.is_cpu else min(4, features) * SHARED_LOAD_SAVING)
-        + sums,
-        scattered=reads * width * (across.stride > 2)
-        + tile.rows * columns * ragged
-        + reads * (width < columns) * columns / 8,
-        other=reads * (8 if pixels.bounds else 4)
-        + 6 * sums
-        + 4 * sweep.steps
-        + conv.product.k * features * device.is_cpu / 2,
-        width=width,
-        steps=sweep.steps,
-        chains=sums,
-        registers=int((tile.rows + 2) * max(columns, device.traits.simd) / math.sums_per_register)
-        + sweep.taps * features * (device.traits.simd if device.is_cpu and rows > 1 else 1) // 2
-        + 10,
-        traffic_bytes=items[0]
-        * items[1]
-        * items[2]
-        * ITEM_BYTES[conv.dtype]
-        * reads
-        * width
-        / across.taps
-        / (config["local_y"] if conv.groups == 1 else 1),
-        footprint_bytes=tensor_bytes(conv),
-    )
+    work = _work(sweep, config, device, prod(items))
     require(
         tile.rows * columns <= 1.5 * device.traits.registers * math.sums_per_register,
         "the block is far beyond the registers",
