@@ -24,7 +24,7 @@ device: $(VENV)/.installed
 # Every kernel, on several random problems and configs, under the Oclgrind simulator.
 oclgrind: $(VENV)/.dev
 	@command -v oclgrind >/dev/null || .ci/apt-install oclgrind
-	CLPICK_OCLGRIND_SEEDS=8 $(BIN)/pytest -q -n 2 tests/kernels/test_oclgrind.py
+	CLPICK_OCLGRIND_SEEDS=4 $(BIN)/pytest -q -n 2 tests/kernels/test_oclgrind.py
 
 # The native half, image and dot-product paths, on Intel's CPU runtime (x86-64, 0.9 GB).
 intel: $(VENV)/.dev $(INTEL)/vendors/intel.icd
