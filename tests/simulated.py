@@ -1,4 +1,4 @@
-"""Runs random cases of one kernel on unpadded, uninitialised buffers. Meant to be started under Oclgrind."""
+"""Runs a random case of one kernel on unpadded, uninitialised buffers. Meant to be started under Oclgrind."""
 
 import math
 import sys
@@ -43,7 +43,7 @@ def run(kernel, problem, target, config, queue):
     assert not deviation(result, expected).exceeds(error_limit(problem))
 
 
-def main(kernel, storage, *seeds):
+def main(kernel, storage, seed):
     device, handle = find_attached("oclgrind")
     queue = queue_for(handle)
     # Oclgrind claims to be every kind of device, and its half arithmetic is incomplete.
@@ -52,13 +52,12 @@ def main(kernel, storage, *seeds):
         clpick.register(Planted(kernel, after="output[0] += 0 * input[M * K];"))
         run(kernel, clpick.Gemm(2, 2, 2), device, clpick.Config({"variant": 0}), queue)
         return
-    for seed in seeds:
-        fixed = {"image": 1} if storage == "images" else None
-        problem, target, config = random_case(kernel, device, int(seed), is_small, fixed)
-        if config.get("image") and not fixed:
-            config |= {"image": 0}
-        print(problem, target.name, config, flush=True)
-        run(kernel, problem, target, config, queue)
+    fixed = {"image": 1} if storage == "images" else None
+    problem, target, config = random_case(kernel, device, int(seed), is_small, fixed)
+    if config.get("image") and not fixed:
+        config |= {"image": 0}
+    print(problem, target.name, config, flush=True)
+    run(kernel, problem, target, config, queue)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,8 @@ pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs oclg
 SEEDS = int(os.environ.get("CLPICK_OCLGRIND_SEEDS", "1"))
 
 
-def simulate(kernel, storage, *seeds):
+def simulate(kernel, storage, seed):
+    """One case for each process: Oclgrind misjudges memory that a released buffer had before."""
     command = ["oclgrind", "--data-races", "--uniform-writes", "--local-mem-size", "1048576", "--max-errors", "3"]
     # It tracks no pixels, and calls image reads uninitialised at random. The same configs also run from buffers.
     command += ["--uninitialized"] if storage == "buffers" else []
@@ -24,7 +25,7 @@ def simulate(kernel, storage, *seeds):
         "PYOPENCL_NO_CACHE": "1"
     }
     return subprocess.run(
-        [*command, sys.executable, "-m", "tests.simulated", kernel, storage, *map(str, seeds)],
+        [*command, sys.executable, "-m", "tests.simulated", kernel, storage, str(seed)],
         capture_output=True,
         text=True,
         cwd=Path(__file__).parents[2],
@@ -32,19 +33,21 @@ def simulate(kernel, storage, *seeds):
     )
 
 
+@pytest.mark.parametrize("seed", range(SEEDS))
 @pytest.mark.parametrize("number", range(len(BUILT_IN)), ids=[candidate.name for candidate in BUILT_IN])
-def test_is_clean(number):
-    done = simulate(BUILT_IN[number].name, "buffers", *range(number, number + SEEDS))
+def test_is_clean(number, seed):
+    done = simulate(BUILT_IN[number].name, "buffers", number + seed)
     assert (done.returncode, done.stderr[:3000]) == (0, ""), done.stdout
 
 
 @pytest.mark.parametrize(
     "kernel", ["gemm_reshaped_rhs", "gemm_reshaped", "winograd_6x3_fused", "winograd_4x4_3x3_fused"]
 )
-def test_is_clean_with_images(kernel):
-    done = simulate(kernel, "images", *[seed for seed in range(2, 2 + SEEDS) if seed % 4])
+@pytest.mark.parametrize("seed", [seed for seed in range(2, 2 + SEEDS) if seed % 4])
+def test_is_clean_with_images(kernel, seed):
+    done = simulate(kernel, "images", seed)
     assert (done.returncode, done.stderr[:3000]) == (0, ""), done.stdout
 
 
 def test_a_read_past_the_end_is_reported():
-    assert "Invalid read" in simulate("overreader", "buffers").stderr
+    assert "Invalid read" in simulate("overreader", "buffers", 0).stderr
