@@ -9,8 +9,8 @@ from typing import Any
 __version__ = "0.1.0"
 
 _MODULES = {
-    "errors": "ArgumentError BuildError ClpickError ClpickWarning DatabaseError DeviceError ProblemError "
-    "TuningError UnsupportedError WorkloadError require",
+    "errors": "ArgumentError BuildError ClpickError ClpickWarning DatabaseError DeviceError MissingExtraError "
+    "ProblemError TuningError UnsupportedError WorkloadError require",
     "problem": "Conv2d Gemm Problem",
     "device": "Device",
     "device.lookup": "opencl_device",
@@ -28,6 +28,10 @@ _MODULES = {
     "workloads": "Layer load_workload",
     "building": "build",
     "arrays": "conv2d matmul",
+    "deployment": "emit import_trials",
+    "reporting": "report",
+    "benching": "bench",
+    "farm": "tune_farm",
 }
 _HOME = {name: module for module, names in _MODULES.items() for name in names.split()}
 __all__ = sorted(_HOME)

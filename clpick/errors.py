@@ -1,5 +1,8 @@
 """Every error and warning that the library raises on purpose."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class ClpickError(Exception):
     """The root of the library's own errors."""
@@ -47,6 +50,19 @@ class TuningError(ClpickError):
 
 class ClpickWarning(UserWarning):
     """The library went on without something that it would have used."""
+
+
+class MissingExtraError(ClpickError):
+    """An optional dependency is not installed."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wraps the imports of an optional feature."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(f"{error.name} is not installed; run: pip install 'clpick[{extra}]'") from None
 
 
 def require(condition: object, reason: str) -> None:

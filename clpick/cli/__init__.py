@@ -3,30 +3,31 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import clpick
+from clpick.cli.bench import bench
 from clpick.cli.database import db
+from clpick.cli.emit import emit
 from clpick.cli.options import (
     db_option,
     device_option,
+    device_or_target,
     json_option,
     kernel_options,
     layers_of,
+    name_device,
     print_json,
+    target_option,
     with_options,
     workload_options,
 )
+from clpick.cli.report import report
+from clpick.cli.serve import serve
+from clpick.cli.tuning import tune
 from clpick.errors import ClpickError
-
-if TYPE_CHECKING:
-    from clpick.device import Device
-
-
-def _name_device(device: Device, as_json: bool) -> None:
-    click.echo(f"Device: {device}", err=as_json)
 
 
 class _Commands(click.Group):
@@ -92,44 +93,9 @@ def kernels(as_json: bool) -> None:
 
 
 @main.command()
-@click.argument("workloads", metavar="[WORKLOAD]...", nargs=-1)
-@click.option(
-    "--budget", metavar="SECONDS", type=float, default=60.0, show_default=True, help="For all layers together."
-)
-@click.option("--effort", type=click.Choice(["rapid", "normal", "exhaustive"]), default="normal", show_default=True)
-@click.option("--local-only", is_flag=True, help="Keep each layer's kernel and blocks; tune only local work sizes.")
-@click.option("--workers", type=click.IntRange(1, 256), help="Processes that compile. [default: by cores and memory]")
-@with_options(device_option, db_option, workload_options, kernel_options, json_option)
-def tune(workloads: tuple[str, ...], device: str | None, as_json: bool, **options: Any) -> None:
-    """Measure kernels and store the results.
-
-    Without a WORKLOAD, tunes a short representative set. Stopping loses nothing, and the next run goes on from there.
-
-    Example: clpick tune resnet50 --layout nhwc --budget 120
-    """
-    from clpick.cli import display
-    from clpick.device import resolve_device
-
-    layers, chosen = layers_of(workloads or ["representative"], options), resolve_device(device)
-    _name_device(chosen, as_json)
-    with display.tuning_progress(options["budget"]) as report:
-        results = clpick.tune(layers, chosen, progress=report, **options)
-    if as_json:
-        print_json(
-            [
-                {"name": layer.name, "count": layer.count, **one.to_dict()}
-                for layer, one in zip(layers, results, strict=True)
-            ]
-        )
-    else:
-        display.tuned(layers, results)
-
-
-@main.command()
 @click.argument("workloads", metavar="WORKLOAD...", nargs=-1, required=True)
-@click.option("--target", metavar="NAME_OR_FILE", help="A device that is not attached: a name, or a saved profile.")
 @click.option("--explain", is_flag=True, help="List every candidate, with its time or why it was rejected.")
-@with_options(device_option, db_option, workload_options, kernel_options, json_option)
+@with_options(device_option, target_option, db_option, workload_options, kernel_options, json_option)
 def select(
     workloads: tuple[str, ...], device: str | None, target: str | None, explain: bool, as_json: bool, **options: Any
 ) -> None:
@@ -137,13 +103,8 @@ def select(
 
     Example: clpick select mobilenet_v2 --target Mali-G52 --dtype float16
     """
-    from clpick.device import profiles, resolve_device
-
-    if device is not None and target is not None:
-        raise click.UsageError("give --device or --target, not both")
-    layers = layers_of(workloads, options)
-    chosen = resolve_device(device) if target is None else profiles.target(target)
-    _name_device(chosen, as_json)
+    layers, chosen = layers_of(workloads, options), device_or_target(device, target)
+    name_device(chosen, as_json)
     choices = [clpick.select(layer.problem, chosen, **options) for layer in layers]
     explanations = [clpick.explain(layer.problem, chosen, **options) for layer in layers] if explain else []
     if as_json:
@@ -160,4 +121,5 @@ def select(
     display.selected(layers, choices)
 
 
-main.add_command(db)
+for command in (tune, db, bench, emit, report, serve):
+    main.add_command(command)

@@ -11,6 +11,7 @@ import click
 import clpick
 
 if TYPE_CHECKING:
+    from clpick.device import Device
     from clpick.workloads import Layer
 
 Command = Callable[..., Any]
@@ -28,6 +29,9 @@ def with_options(*options: Callable[[Command], Command]) -> Callable[[Command], 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 db_option = click.option("--db", metavar="FILE", help="The database. [default: CLPICK_DB, or the user's data folder]")
 device_option = click.option("--device", help="A number from `clpick devices`, gpu, cpu, or part of a name.")
+target_option = click.option(
+    "--target", metavar="NAME_OR_FILE", help="A device that is not attached: a name, or a saved profile."
+)
 shipped_option = click.option("--shipped", is_flag=True, help="Read the database that comes with clpick.")
 workload_options = with_options(
     click.option("--dtype", metavar="TYPE", help="float32 (the default), float16, int8 or uint8."),
@@ -48,6 +52,18 @@ def layers_of(workloads: Sequence[str], options: dict[str, Any]) -> list[Layer]:
     chosen = {name: options.pop(name) for name in ("dtype", "layout", "batch", "fast_math")}
     options["allow"] = options.get("allow") or None
     return [layer for workload in workloads for layer in clpick.load_workload(workload, **chosen)]
+
+
+def device_or_target(device: str | None, target: str | None) -> Device:
+    from clpick.device import profiles, resolve_device
+
+    if device is not None and target is not None:
+        raise click.UsageError("give --device or --target, not both")
+    return resolve_device(device) if target is None else profiles.target(target)
+
+
+def name_device(device: Device, as_json: bool) -> None:
+    click.echo(f"Device: {device}", err=as_json)
 
 
 def print_json(document: Any) -> None:

@@ -1,0 +1,52 @@
+"""The `clpick tune` command."""
+
+from typing import Any
+
+import click
+
+import clpick
+from clpick.cli.options import (
+    db_option,
+    device_option,
+    json_option,
+    kernel_options,
+    layers_of,
+    name_device,
+    print_json,
+    with_options,
+    workload_options,
+)
+
+
+@click.command()
+@click.argument("workloads", metavar="[WORKLOAD]...", nargs=-1)
+@click.option(
+    "--budget", metavar="SECONDS", type=float, default=60.0, show_default=True, help="For all layers together."
+)
+@click.option("--effort", type=click.Choice(["rapid", "normal", "exhaustive"]), default="normal", show_default=True)
+@click.option("--local-only", is_flag=True, help="Keep each layer's kernel and blocks; tune only local work sizes.")
+@click.option("--workers", type=click.IntRange(1, 256), help="Processes that compile. [default: by cores and memory]")
+@with_options(device_option, db_option, workload_options, kernel_options, json_option)
+def tune(workloads: tuple[str, ...], device: str | None, as_json: bool, **options: Any) -> None:
+    """Measure kernels and store the results.
+
+    Without a WORKLOAD, tunes a short representative set. Stopping loses nothing, and the next run goes on from there.
+
+    Example: clpick tune resnet50 --layout nhwc --budget 120
+    """
+    from clpick.cli import display
+    from clpick.device import resolve_device
+
+    layers, chosen = layers_of(workloads or ["representative"], options), resolve_device(device)
+    name_device(chosen, as_json)
+    with display.tuning_progress(options["budget"]) as report:
+        results = clpick.tune(layers, chosen, progress=report, **options)
+    if as_json:
+        print_json(
+            [
+                {"name": layer.name, "count": layer.count, **one.to_dict()}
+                for layer, one in zip(layers, results, strict=True)
+            ]
+        )
+    else:
+        display.tuned(layers, results)
