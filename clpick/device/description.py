@@ -18,7 +18,9 @@ _FEATURE_OF_EXTENSION = {
     "cl_arm_integer_dot_product_accumulate_int8": "arm_dot_accumulate",
     "cl_khr_integer_dot_product": "khr_dot",
 }
-_FIRST_CAPABILITY_WITH_DP4A = 61
+_FIRST_CAPABILITY_WITH = {"ptx": 61, "mma": 80}  # dp4a, and the tensor-core instructions with cp.async
+_HOPPER = 90
+_HOPPER_LOCAL_BYTES = 226 * 1024
 _LOWEST_CREDIBLE_MHZ = 100  # some Mali drivers report 5
 
 
@@ -118,9 +120,15 @@ class Device:
             features.discard("khr_dot")
         if min(self.max_image_size) > 0:
             features.add("images")
-        if self.compute_capability >= _FIRST_CAPABILITY_WITH_DP4A:
-            features.add("ptx")
+        features |= {name for name, first in _FIRST_CAPABILITY_WITH.items() if self.compute_capability >= first}
+        if self.compute_capability == _HOPPER:
+            features.add("wgmma")
         return frozenset(features)
+
+    @property
+    def static_local_bytes(self) -> int:
+        """What a kernel may declare. NVIDIA reports 48 KiB for every GPU."""
+        return _HOPPER_LOCAL_BYTES if "wgmma" in self.features else self.local_bytes
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "architecture": self.architecture, "fingerprint": self.fingerprint}

@@ -27,6 +27,7 @@ class Work(NamedTuple):
     stages_operands: bool = False  # in local memory
     traffic_bytes: float = 0.0  # whole launch: what compute units fetch from the shared cache
     footprint_bytes: float = 0.0  # whole launch: distinct bytes touched
+    tensor_multiply_adds: float = 0.0  # on tensor cores, as so many of float16
 
 
 def launch_seconds(work: Work, items: float, group_size: int, device: Device) -> float:
@@ -50,7 +51,7 @@ def launch_seconds(work: Work, items: float, group_size: int, device: Device) ->
     occupied = math.ceil(group_size / traits.warp) * traits.warp
     resident = traits.resident_items * min(1.0, traits.easy_registers / work.registers) // occupied
     if work.local_bytes and traits.fast_local_memory:
-        resident = min(resident, _LOCAL_MEMORY_PER_UNIT * device.local_bytes // work.local_bytes)
+        resident = min(resident, max(device.static_local_bytes, _LOCAL_MEMORY_PER_UNIT * device.local_bytes) // work.local_bytes)
     waves = math.ceil(groups_per_unit / max(1.0, resident))
 
     issue = groups_per_unit * occupied * slots * traits.simd / traits.lanes
@@ -60,7 +61,8 @@ def launch_seconds(work: Work, items: float, group_size: int, device: Device) ->
     beyond_private = max(0.0, work.footprint_bytes - units * traits.private_cache_bytes)
     beyond_shared = max(0.0, work.footprint_bytes - traits.cache_bytes)
     memory = (beyond_private / rates.resident_bytes_per_cycle + beyond_shared / rates.memory_bytes_per_cycle) / units
-    cycles = (issue**_SOFTNESS + latency**_SOFTNESS + cache**_SOFTNESS + memory**_SOFTNESS) ** (1 / _SOFTNESS)
+    tensor = groups_per_unit * group_size * work.tensor_multiply_adds / rates.tensor_multiply_adds_per_cycle
+    cycles = sum(limit**_SOFTNESS for limit in (issue, latency, cache, memory, tensor)) ** (1 / _SOFTNESS)
     return float(rates.kernel_seconds + cycles / (traits.clock_mhz * 1e6))
 
 

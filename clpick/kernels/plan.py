@@ -118,8 +118,8 @@ class Plan:
             )
             local_bytes = launch.work.local_bytes if launch.work else 0
             require(
-                local_bytes <= device.local_bytes,
-                f"needs {local_bytes} bytes of local memory; the device has {device.local_bytes}",
+                local_bytes <= device.static_local_bytes,
+                f"needs {local_bytes} bytes of local memory; the device has {device.static_local_bytes}",
             )
 
 

@@ -12,6 +12,7 @@ from clpick.kernels.candidate import Candidate
 from clpick.kernels.direct import candidates as direct
 from clpick.kernels.direct.general import Direct
 from clpick.kernels.gemm import candidates as gemm
+from clpick.kernels.gemm import tensor_candidates
 from clpick.kernels.gemm.vector import GemmVector, GemmVectorSplit
 from clpick.kernels.winograd.fused import FusedWinograd
 from clpick.kernels.winograd.staged import StagedWinograd
@@ -39,6 +40,7 @@ BUILT_IN: tuple[Candidate[Any], ...] = (
     gemm.ImplicitGemmTiled(),
     gemm.ImplicitGemmTransposed(),
     gemm.Im2colGemm(),
+    *tensor_candidates.CANDIDATES,
     *(StagedWinograd("winograd_{}x{}_{}x{}".format(*tile, *taps), tile, taps) for tile, taps in _STAGED_TILES),
     FusedWinograd("winograd_6x3_fused", (1, 6), (3, 3)),
     FusedWinograd("winograd_2x2_3x3_fused", (2, 2), (3, 3)),

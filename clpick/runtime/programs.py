@@ -13,6 +13,7 @@ import pyopencl as cl
 
 from clpick.device.discovery import describe
 from clpick.errors import BuildError
+from clpick.kernels import retargeting
 
 _CHECKSUM_BYTES = 32
 _LARGEST_CACHE_BYTES = 2**29
@@ -41,6 +42,10 @@ def _saved_binary(device: cl.Device, source: str, options: str = "") -> bytes | 
     return binary if stored[:_CHECKSUM_BYTES] == _checksum(file, binary) else None
 
 
+def _binary(program: cl.Program, device: cl.Device) -> bytes:
+    return bytes(program.binaries[program.devices.index(device)])
+
+
 @lru_cache(maxsize=128)
 def compiled(context: cl.Context, device: cl.Device, source: str, options: str = "") -> cl.Program:
     def built(program: cl.Program) -> cl.Program:
@@ -53,7 +58,13 @@ def compiled(context: cl.Context, device: cl.Device, source: str, options: str =
             with suppress(cl.Error):
                 return built(cl.Program(context, [device], [binary]))
         try:
-            return built(cl.Program(context, source))
+            program = built(cl.Program(context, source))
+            if not (edits := retargeting.edits(source)):
+                return program
+            binary = _binary(program, device)
+            for old, new in edits:
+                binary = binary.replace(old.encode(), new.encode())
+            return built(cl.Program(context, [device], [binary]))
         except cl.Error as error:
             raise BuildError(str(error)) from error
 
@@ -63,7 +74,7 @@ def save(context: cl.Context, device: cl.Device, source: str, options: str = "")
     if _saved_binary(device, source, options):
         return
     program, file = compiled(context, device, source, options), _cache_file(device, source, options)
-    binary = bytes(program.binaries[program.devices.index(device)])
+    binary = _binary(program, device)
     with suppress(OSError):
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as partial:

@@ -8,7 +8,7 @@ from clpick.kernels.registry import BUILT_IN
 from tests.random_cases import random_case
 from tests.support import verdict
 
-KERNELS = [candidate.name for candidate in BUILT_IN]
+KERNELS = [candidate.name for candidate in BUILT_IN if not candidate.device_features]
 SEEDS = range(int(os.environ.get("CLPICK_TEST_SEEDS", "4")))
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from clpick.problem import ITEM_BYTES
+
 Digit = tuple[int, int]
 """A size and a stride."""
 
@@ -160,21 +162,28 @@ class Matrix(NamedTuple):
         return self._replace(rows=self.columns, columns=self.rows, bounds=bounds)
 
     @property
+    def _items_in_a_word(self) -> int:
+        return WORD // ITEM_BYTES[self.dtype]
+
+    @property
     def has_words(self) -> bool:
-        return self.columns.step == 1 and self.run % WORD == 0 and self.alignment(1, WORD) % WORD == 0
+        count = self._items_in_a_word
+        return self.columns.step == 1 and self.run % count == 0 and self.alignment(1, count) % count == 0
 
     def in_words(self) -> Matrix:
+        count = self._items_in_a_word
+
         def shortened(old: Axis) -> tuple[Digit, ...]:
-            return (*old.digits[:-1], (old.run // WORD, old.step * WORD))
+            return (*old.digits[:-1], (old.run // count, old.step * count))
 
         def scaled(digits: tuple[Digit, ...]) -> Axis:
-            return axis(*((size, stride // WORD) for size, stride in digits))
+            return axis(*((size, stride // count) for size, stride in digits))
 
         return self._replace(
             batch=scaled(self.batch.digits),
             rows=scaled(self.rows.digits),
             columns=scaled(shortened(self.columns)),
-            start=self.start // WORD,
+            start=self.start // count,
             bounds=tuple(bound._replace(columns=axis(*shortened(bound.columns))) for bound in self.bounds),
             words=True,
         )

@@ -37,17 +37,17 @@ class OneProduct(Candidate[Problem]):
     def check(self, problem: Problem, device: Device) -> None:
         if self.pointwise:
             require_pointwise(problem)
-        if self._engine(device) is tiled:
+        if self._engine(problem, device) is tiled:
             arithmetic.require_short_sum(problem)
 
     def space(self, problem: Problem, device: Device) -> Space:
-        space = self._engine(device).space(self._job(problem, device), device)
+        space = self._engine(problem, device).space(self._job(problem, device), device)
         if self._dot(problem, device):
             space["dot"] = SWITCH
         return space | (local_space(device, "pack_") if self.packs_input else {})
 
     def default(self, problem: Problem, device: Device) -> Mapping[str, int]:
-        config = dict(self._engine(device).default(self._job(problem, device), device))
+        config = dict(self._engine(problem, device).default(self._job(problem, device), device))
         if self._dot(problem, device):
             config["dot"] = 1
         if self.packs_input:
@@ -68,7 +68,7 @@ class OneProduct(Candidate[Problem]):
             product = in_words(plan, product, problem, device)
         if self._swaps(problem, device):
             product = product.transposed()
-        self._engine(device).add(plan, product, math, config, device)
+        self._engine(problem, device).add(plan, product, math, config, device)
         if dot == "khr_dot":  # compilers declare it only for OpenCL C 3.0
             plan.launches = [replace(launch, options="-cl-std=CL3.0") for launch in plan.launches]
         return plan
@@ -84,18 +84,18 @@ class OneProduct(Candidate[Problem]):
     def weights(
         self, plan: Plan, weights: Matrix, word: int, problem: Problem, device: Device, config: Config
     ) -> Matrix:
-        engine = self._engine(device)
+        engine = self._engine(problem, device)
         if engine is tiled and not problem.constant_weights and word == 1 and isinstance(problem.zero_points[1], int):
             return weights  # staging reads any layout, so packing on every call would only cost
         return pack(plan, weights, engine.panels(config)._replace(word=word), problem, device)
 
-    def _engine(self, device: Device) -> Engine:
+    def _engine(self, problem: Problem, device: Device) -> Engine:
         return self.engine or (tiled if device.traits.fast_local_memory else blocked)
 
     def _swaps(self, problem: Problem, device: Device) -> bool:
         """Whether to compute the transposed product, so that vectors run along an NCHW output's pixels."""
         along_rows = as_product(problem).output.matrix.rows.step == 1 and problem.product.n > 1
-        return along_rows and self._engine(device) is tiled and not self._dot(problem, device)
+        return along_rows and self._engine(problem, device) is tiled and not self._dot(problem, device)
 
     def _dot(self, problem: Problem, device: Device) -> str | None:
         if not problem.is_integer or ((windows := self._windows(problem)) and not windows.has_words):
@@ -107,7 +107,7 @@ class OneProduct(Candidate[Problem]):
         return None if self.packs_input else as_product(problem).left
 
     def _arithmetic(self, problem: Problem, device: Device) -> arithmetic.Arithmetic:
-        choose = arithmetic.full_precision if self._engine(device) is tiled else arithmetic.fastest
+        choose = arithmetic.full_precision if self._engine(problem, device) is tiled else arithmetic.fastest
         return choose(problem, device)
 
     def _job(self, problem: Problem, device: Device) -> Job:

@@ -15,9 +15,10 @@ from clpick.kernels.codegen.packing import Panels
 from clpick.kernels.codegen.render import program
 from clpick.kernels.config import Space, ceil_div, covering, round_up, swapped_if
 from clpick.kernels.cost import Work, launch_seconds
+from clpick.kernels.gemm import split_k
 from clpick.kernels.gemm.engine import Job, footprint_bytes, job_of
 from clpick.kernels.gemm.staging import CHUNK, Stage
-from clpick.kernels.plan import Buffer, Launch, Plan
+from clpick.kernels.plan import Launch, Plan
 
 _PARAMETERS = ("m0", "n0", "items_m", "items_n", "tile_k", "slices")
 _PRESETS = (
@@ -34,7 +35,6 @@ _PRESETS = (
     (2, 2, 8, 8, 16, 1),
 )
 _SIDES = ((12, 8), (12, 4), (12, 2), (8, 8), (8, 4), (4, 8), (4, 4))
-_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _MOST_STAGED = 40
 
 
@@ -47,7 +47,7 @@ def space(job: Job, device: Device) -> Space:
         "items_n": covering((2, 4, 8, 16, 32), n),
         "tile_k": covering((4, 8, 16, 32, 64), k),
         "slices": (1, 2, 4, 8),
-        "split_k": tuple(split for split in _SPLITS if split == 1 or split * 16 <= k),
+        "split_k": tuple(split for split in split_k.SPLITS if split == 1 or split * 16 <= k),
     }
 
 
@@ -182,14 +182,8 @@ def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int
         tiles=tiles // job.shape.batches,
         tiles_n=ceil_div(job.shape.n, right.rows),
     )
-    arguments = [product.left.name, product.right.name]
-    if split > 1:
-        dtype = "int32" if math.sum == "int" else "float32"
-        plan.buffers.append(Buffer("partials", dtype, tiles * split * left.rows * right.rows))
-        arguments.append("partials")
-    if counted:
-        plan.buffers.append(Buffer("arrivals", "int32", tiles, fill=0))
-        arguments.append("arrivals")
+    parts = split_k.add_buffers(plan, tiles, split, left.rows * right.rows, math, counted)
+    arguments = [product.left.name, product.right.name, *parts]
 
     def launch(kernel: str, names: list[str], group: int, parts: int, effort: Work) -> None:
         items = (tiles // job.shape.batches * group, parts, job.shape.batches)

@@ -1,0 +1,90 @@
+"""The geometry of one work-group's share of a tensor-core product, and of the packed operand that it reads."""
+
+from typing import NamedTuple
+
+from clpick.kernels.codegen.arithmetic import Arithmetic
+from clpick.kernels.codegen.fragments import Tile, lane
+from clpick.kernels.codegen.indexing import Matrix, axis
+from clpick.kernels.config import ceil_div
+from clpick.kernels.gemm.tensor_forms import Form
+
+WARPGROUP = 128  # work-items
+PIECES_IN_A_STEP = 8  # of each row: two phases of four work-items
+BLOCK_WORDS = 32  # one register of 8 rows x 4 work-items
+_BARRIER_BYTES = 16
+
+
+class Block(NamedTuple):
+    form: Form
+    warpgroups: int
+    strips: int  # of 16 rows, for each warp
+    tile_n: int
+    stages: int
+    ahead: int
+    steps: int
+    split: int
+    width: int = 4  # neighbouring columns of the result that a work-item holds
+    right_zero_point: int = 0
+
+    @property
+    def items(self) -> int:
+        return WARPGROUP * self.warpgroups
+
+    @property
+    def tile_m(self) -> int:
+        return 64 * self.strips * self.warpgroups
+
+    @property
+    def tile(self) -> Tile:
+        return Tile(2 * self.strips, self.tile_n // 4, self.width, self.right_zero_point)
+
+    @property
+    def math(self) -> Arithmetic:
+        is_long = self.steps * PIECES_IN_A_STEP * self.form.piece > self.form.longest_sum
+        return self.form.math._replace(partial_sum=self.form.longest_sum // 2 if is_long else 0)
+
+    @property
+    def stretch(self) -> int:
+        """Steps between carries."""
+        return max(1, self.math.partial_sum // (PIECES_IN_A_STEP * self.form.piece * self.ahead)) * self.ahead
+
+    @property
+    def registers(self) -> int:
+        sums = self.strips * self.tile_n // 2 * (2 if self.math.partial_sum else 1)
+        return sums + self.strips * (16 * self.ahead + 4 * self.form.registers + 6) + 16
+
+    @property
+    def stage_bytes(self) -> int:
+        return self.stage_offset(self.tile_n // 8, 0, 0)
+
+    @property
+    def local_bytes(self) -> int:
+        return self.stages * (self.stage_bytes + _BARRIER_BYTES)
+
+    def stage_offset(self, eighth: int, phase: int, instruction: int) -> int:
+        """The bytes before what one instruction reads of rows 8 * eighth and on."""
+        return 4 * BLOCK_WORDS * ((2 * eighth + phase) * self.form.registers + 2 * instruction)
+
+    def sums(self, strip: int) -> list[str]:
+        """In the instructions' order: for each 8 columns, a pair from the upper row and a pair from the lower."""
+        return [
+            lane(f"sum_{2 * strip + row}_{(pair + offset) // self.width}", self.width, (pair + offset) % self.width)
+            for pair in range(0, self.tile_n // 4, 2)
+            for row in range(2)
+            for offset in range(2)
+        ]
+
+    def left_registers(self, strip: int, instruction: int) -> list[str]:
+        return [f"a{2 * strip + row}_{2 * instruction + offset}" for offset in range(2) for row in range(2)]
+
+    def packed(self, right: Matrix) -> Matrix:
+        """Where the first register of each piece lies. Rows are shuffled to undo the instructions' own shuffle."""
+        stage, eighth, phase = (size // 4 for size in (self.stage_bytes, *map(self.stage_offset, (1, 0), (0, 1), (0, 0))))
+        panels, steps, pairs = ceil_div(right.rows.size, self.tile_n), self.steps * self.split, self.width // 2
+        return Matrix(
+            "packed",
+            "int32",
+            axis((right.batch.size, panels * steps * stage)),
+            axis((panels, steps * stage), (self.tile.vectors, pairs * eighth), (4, 8), (pairs, eighth), (2, 4)),
+            axis((steps, stage), (2, phase), (4, 1)),
+        )

@@ -1,0 +1,74 @@
+"""The candidates that are one product on tensor cores."""
+
+from clpick.device import Device
+from clpick.errors import require
+from clpick.kernels import key as keys
+from clpick.kernels.codegen import arithmetic
+from clpick.kernels.codegen.indexing import Matrix
+from clpick.kernels.config import Config
+from clpick.kernels.gemm.candidates import ANY_GEMM, POINTWISE_ONLY, ImplicitGemmTransposed, OneProduct
+from clpick.kernels.gemm.engine import Engine, Job
+from clpick.kernels.gemm.tensor import TensorCores, reads_whole_pieces
+from clpick.kernels.gemm.tensor_forms import form_of
+from clpick.kernels.plan import Plan
+from clpick.problem import Problem
+
+_SUM_LIMITS = "At most 131072 floats or 16384 bytes in a sum."
+_GPUS = {"mma": "Ampere and later", "wgmma": "Hopper"}
+
+
+class OnTensorCores(OneProduct):
+    def __init__(self, name: str, instructions: str, summary: str) -> None:
+        self.name, self.instructions, self.device_features = name, instructions, frozenset({instructions})
+        self.summary = f"{summary} on the tensor cores of NVIDIA {_GPUS[instructions]} ({instructions})."
+
+    def check(self, problem: Problem, device: Device) -> None:
+        super().check(problem, device)
+        arithmetic.require_short_sum(problem)
+        require(
+            not problem.is_integer or arithmetic.dot_instruction(problem, device) is not None,
+            f"a sum of {problem.product.k} bytes as they are stored could overflow",
+        )
+
+    def weights(
+        self, plan: Plan, weights: Matrix, word: int, problem: Problem, device: Device, config: Config
+    ) -> Matrix:
+        return weights
+
+    def _engine(self, problem: Problem, device: Device) -> Engine:
+        return TensorCores(self.instructions, form_of(problem), problem.constant_weights)
+
+    def _dot(self, problem: Problem, device: Device) -> str | None:
+        return None
+
+    def _job(self, problem: Problem, device: Device) -> Job:
+        windows = self._windows(problem)
+        whole = windows is None or reads_whole_pieces(windows, form_of(problem))
+        return super()._job(problem, device)._replace(scalar_operand=None if whole else "left")
+
+
+class TensorGemm(OnTensorCores):
+    key = ANY_GEMM - {"channel_zero_points"}
+    limits = f"{POINTWISE_ONLY} {_SUM_LIMITS}"
+    pointwise = True
+
+
+class TensorImplicitGemm(OnTensorCores):
+    key = keys.ANY_CONVOLUTION - {"channel_zero_points"}
+    limits = _SUM_LIMITS
+
+
+class TensorTransposedGemm(OnTensorCores, ImplicitGemmTransposed):
+    key = TensorImplicitGemm.key - {"nhwc"}
+    limits = _SUM_LIMITS
+
+
+CANDIDATES = tuple(
+    kind(name.format(instructions), instructions, summary)
+    for instructions in ("wgmma", "mma")
+    for kind, name, summary in (
+        (TensorGemm, "gemm_{}", "Product"),
+        (TensorImplicitGemm, "implicit_gemm_{}", "Convolution as a product"),
+        (TensorTransposedGemm, "implicit_gemm_transposed_{}", "Copies an NCHW input into NHWC, then convolves"),
+    )
+)

@@ -1,0 +1,124 @@
+"""The tensor-core candidates: run where the device has the cores, planned and rendered everywhere."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import clpick
+from clpick.kernels import registry, retargeting
+from clpick.kernels.codegen.indexing import dense
+from clpick.kernels.gemm.tensor_block import BLOCK_WORDS, Block
+from clpick.kernels.gemm.tensor_forms import HALVES, SPLIT
+from clpick.tuner.reference import reference
+from clpick.tuner.samples import Sample, make_sample
+from tests.random_cases import random_case
+from tests.support import default_config, verdict
+
+HOPPER = clpick.Device(
+    "NVIDIA H100",
+    compute_units=132,
+    max_group_size=1024,
+    max_item_sizes=(1024, 1024, 64),
+    local_bytes=49152,
+    max_allocation=2**34,
+    compute_capability=90,
+)
+KERNELS = [candidate.name for candidate in registry.BUILT_IN if candidate.device_features]
+SEEDS = range(int(os.environ.get("CLPICK_TEST_SEEDS", "4")))
+TYPES = [
+    {"dtype": "float32"},
+    {"dtype": "float16"},
+    {"dtype": "uint8", "weights_dtype": "int8", "x_zero_point": 120, "w_zero_point": 3, "requantize": "uint8"},
+]
+
+
+@pytest.fixture(params=KERNELS)
+def runnable(request, device):
+    if not registry.find(request.param).device_features <= device.features:
+        pytest.skip("the device lacks these tensor cores")
+    return request.param
+
+
+def layer_for(kernel, **fields):
+    """Several tiles and steps, with a ragged edge on every side."""
+    taps = 1 if kernel.startswith("gemm") else 3
+    layout = "nchw" if "transposed" in kernel else "nhwc"
+    return clpick.Conv2d(2, 1424 if taps == 1 else 144, 13, 17, 176, taps, padding=taps // 2, layout=layout, **fields)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_case(runnable, seed, device, queue):
+    problem, target, config = random_case(runnable, device, 4 * seed)
+    assert verdict(runnable, problem, target, queue, config).fault is None, (problem, config)
+
+
+@pytest.mark.parametrize("split_k", [1, 3])
+@pytest.mark.parametrize("fields", TYPES)
+def test_deep_pipeline(runnable, fields, split_k, device, queue):
+    problem = layer_for(runnable, bias=True, **fields)
+    if registry.find(runnable).refusal(problem, device):
+        pytest.skip("takes only floats")
+    config = default_config(runnable, problem, device) | {"tile_n": 64, "stages": 2, "ahead": 2, "split_k": split_k}
+    assert verdict(runnable, problem, device, queue, config).fault is None
+
+
+@pytest.mark.parametrize("data", ["huge", "tiny", "mixed", "outlier", "positive"])
+def test_split_precision_is_as_good_as_float32(runnable, data, device, queue):
+    problem, random = layer_for(runnable), np.random.default_rng(0)
+    tensors = make_sample(problem, mean=3.0 * (data == "positive")).tensors
+    factors = {
+        "huge": 1e35,
+        "tiny": 1e-33,
+        "mixed": 10 ** random.uniform(-15, 15, problem.input_shape),
+        "outlier": np.where(np.arange(tensors.input.size) == 5000, 1e9, 1).reshape(problem.input_shape),
+        "positive": 1,
+    }
+    tensors = tensors._replace(input=(tensors.input * factors[data]).astype(np.float32))
+    found = verdict(runnable, problem, device, queue, sample=Sample(tensors, reference(problem, tensors)))
+    assert found.fault is None
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_random_plans_render(kernel, seed):
+    problem, target, config = random_case(kernel, HOPPER, 4 * seed)
+    plan = registry.find(kernel).checked_plan(problem, target, config)
+    (source,) = [launch.source for launch in plan.launches if launch.kernel == "multiply_tensor"]
+    hidden = [line for line in source.splitlines() if '"' in line and "wgmma." in line]
+    assert all(retargeting.HIDDEN in line for line in hidden)
+    assert bool(hidden) == bool(retargeting.edits(source)) == ("mma.sync" not in source)
+    assert source.count("{") == source.count("}")
+
+
+@pytest.mark.parametrize(("capability", "ranked"), [(75, set()), (86, {"mma"}), (90, {"mma", "wgmma"}), (120, {"mma"})])
+def test_the_capability_decides_the_instructions(capability, ranked):
+    gemm = clpick.Gemm(2048, 2048, 2048, dtype="float16")
+    kernels = [choice.kernel for choice in clpick.rank(gemm, replace(HOPPER, compute_capability=capability))]
+    assert {name.removeprefix("gemm_") for name in kernels if name in KERNELS} == ranked
+    assert (kernels[0] in KERNELS) == bool(ranked)
+
+
+@pytest.mark.parametrize(
+    "gemm",
+    [
+        clpick.Gemm(64, 2, 64, dtype="int8", b_zero_point=(1, 2)),
+        clpick.Gemm(64, 64, 20_000, dtype="int8"),
+        clpick.Gemm(64, 64, 200_000),
+    ],
+)
+def test_refuses_what_it_would_get_wrong(gemm):
+    assert registry.find("gemm_wgmma").refusal(gemm, HOPPER)
+
+
+@pytest.mark.parametrize(("form", "width"), [(HALVES, 8), (SPLIT, 4)])
+def test_packing_fills_every_word_once(form, width):
+    packed = Block(form, 1, 1, 64, 2, 1, steps=3, split=2, width=width).packed(dense("weights", "float32", 1, 100, 90))
+    places = [
+        packed.rows.offset(row) + packed.columns.offset(piece) + register * BLOCK_WORDS
+        for row in range(packed.rows.size)
+        for piece in range(packed.columns.size)
+        for register in range(form.registers)
+    ]
+    assert sorted(places) == list(range(len(places)))
