@@ -1,11 +1,13 @@
-"""Tunes the core layers, checks every output, and times clpick beside the peers that are installed."""
+"""Tunes layers, checks every output, and times clpick beside the peers that are installed."""
 
 import json
-import statistics
+import random
 from dataclasses import replace
-from functools import cache, partial
+from functools import lru_cache, partial
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -14,18 +16,22 @@ from pyopencl.array import to_device
 
 import clpick
 from benchmarks.peers import Peer
+from benchmarks.tables import print_report
 from benchmarks.timing import median_seconds
 from clpick.device.lookup import find_attached
+from clpick.kernels.cost import tensor_bytes
 from clpick.runtime.queues import queue_for
 from clpick.tuner.reference import deviation, error_limit
 from clpick.tuner.samples import Sample, make_sample
 
 HERE = Path(__file__).parent
-sample_of = cache(make_sample)
+sample_of = lru_cache(maxsize=32)(make_sample)
 
 
-def layouts(problem: clpick.Problem) -> list[clpick.Problem]:
-    return [problem, replace(problem, layout="nhwc")] if isinstance(problem, clpick.Conv2d) else [problem]
+def layouts(problem: clpick.Problem, only: str | None) -> list[clpick.Problem]:
+    if not isinstance(problem, clpick.Conv2d):
+        return [problem]
+    return [replace(problem, layout=layout) for layout in ([only] if only else ["nchw", "nhwc"])]
 
 
 def equally_weighted(problems: list[clpick.Problem], device: clpick.Device) -> list[clpick.Layer]:
@@ -35,34 +41,34 @@ def equally_weighted(problems: list[clpick.Problem], device: clpick.Device) -> l
 
 def time_choice(choice: clpick.Choice, sample: Sample, queue: cl.CommandQueue) -> float:
     """`sample` is NCHW, as the peers take it."""
-    order = (0, 2, 3, 1) if getattr(choice.problem, "layout", "") == "nhwc" else range(sample.expected.ndim)
-    op = clpick.build(choice, queue, sample.tensors.weights)
-    x = to_device(queue, np.ascontiguousarray(sample.tensors.input.transpose(order)))
-    y = to_device(queue, np.full(choice.problem.output_shape, np.nan, np.float32))
+    problem, tensors = choice.problem, sample.tensors
+    order = (0, 2, 3, 1) if getattr(problem, "layout", "") == "nhwc" else range(sample.expected.ndim)
+    op = clpick.build(choice, queue, tensors.weights, scale=tensors.scale)
+    x = to_device(queue, np.ascontiguousarray(tensors.input.transpose(order)))
+    y = to_device(queue, np.full(problem.output_shape, 99, problem.output_type))
     seconds = median_seconds(partial(op, x, out=y), queue.finish)
     found = deviation(y.get(), sample.expected.transpose(order))
-    if found.exceeds(error_limit(choice.problem)):
-        raise click.ClickException(f"{choice.kernel} is wrong on {choice.problem}: {found}")
+    if found.exceeds(error_limit(problem)):
+        raise click.ClickException(f"{choice.kernel} is wrong on {problem}: {found}")
     return seconds
 
 
-def find_peers(device: clpick.Device, queue: cl.CommandQueue, problems: list[clpick.Problem]) -> dict[str, Peer]:
+def find_peers(device: clpick.Device, queue: cl.CommandQueue, for_clblast: list[clpick.Problem]) -> dict[str, Peer]:
     peers: dict[str, Peer] = {}
-    if device.is_cpu:
-        if find_spec("onnxruntime"):
-            from benchmarks.peers.cpu import runtime
+    if device.is_cpu and find_spec("onnxruntime"):
+        from benchmarks.peers.cpu import blas, runtime
 
-            peers["onnxruntime"] = partial(runtime, threads=device.compute_units)
-        return peers
-    from benchmarks.peers.clblast import CLBlast
+        peers |= {"onnxruntime": partial(runtime, threads=device.compute_units), "numpy": blas}
+    if not device.is_cpu and for_clblast:
+        from benchmarks.peers.clblast import CLBlast
 
-    try:
-        clblast = peers["CLBlast"] = CLBlast(queue)
-    except OSError as error:
-        click.echo(f"CLBlast is left out: {error}", err=True)
-    else:
-        for problem in problems:
-            clblast.defaults_first(problem, sample_of(problem))
+        try:
+            clblast = peers["CLBlast"] = CLBlast(queue)
+        except OSError as error:
+            click.echo(f"CLBlast is left out: {error}", err=True)
+        else:
+            for problem in for_clblast:
+                clblast.defaults_first(problem, sample_of(problem))
     if device.architecture == "nvidia" and find_spec("torch"):
         from benchmarks.peers.cuda import cuda
 
@@ -70,91 +76,88 @@ def find_peers(device: clpick.Device, queue: cl.CommandQueue, problems: list[clp
     return peers
 
 
-def print_report(rows: list[dict], peers: list[str]) -> None:
-    peer_columns = "".join(f" {name}, us | Ratio |" for name in peers)
-    click.echo(f"| Layer | Batch | Kernel | Layout | clpick, us | GFLOP/s |{peer_columns}")
-    click.echo("|---" * (6 + 2 * len(peers)) + "|")
-    for row in rows:
-        own = "{name} | {batch} | {kernel} | {layout} | {0:.1f} | {gflops:.0f}".format(row["seconds"] * 1e6, **row)
-        others = (
-            f" {row[name] * 1e6:.1f} | {row[name] / row['seconds']:.2f} |" if row[name] else " - | - |"
-            for name in peers
-        )
-        click.echo(f"| {own} |{''.join(others)}")
-    groups = {f"{row['kind']}, batch {row['batch']}": [] for row in rows} | {f"{row['kind']}, all": [] for row in rows}
-    for row in rows:
-        for group in (f"{row['kind']}, batch {row['batch']}", f"{row['kind']}, all"):
-            groups[group].append(row)
-    for group, members in groups.items():
-        ratios = {name: [row[name] / row["seconds"] for row in members if row[name]] for name in peers}
-        means = (
-            f"{statistics.geometric_mean(found):.2f}x {name} ({len(found)} layers)"
-            for name, found in ratios.items()
-            if found
-        )
-        click.echo(f"Geometric mean, {group}: {', '.join(means)}")
+def typed(problem: clpick.Problem, dtype: str) -> clpick.Problem:
+    return replace(problem, dtype=dtype, requantize=dtype if dtype == "int8" else None)
 
 
-@click.command()
-@click.argument("workloads", nargs=-1)
-@click.option("--device")
-@click.option("--db", default="build/benchmark.db", show_default=True)
-@click.option("--budget", default=300.0, show_default=True, help="Seconds of tuning; 0 times what the database holds.")
-@click.option("--batch", "batches", type=int, multiple=True, help="Of convolutions. [default: 1 and 32; 1 on a CPU]")
-@click.option("--json", "json_file", type=click.Path(path_type=Path), help="Also write the rows to this file.")
-def main(
-    workloads: tuple[str, ...],
-    device: str | None,
-    db: str,
-    budget: float,
-    batches: tuple[int, ...],
-    json_file: Path | None,
-) -> None:
-    described, handle = find_attached(device)
-    click.echo(f"Device: {described}")
-    listed = [
-        layer
-        for source in workloads or (HERE / "core.csv", HERE / "core-gemm.csv")
-        for layer in clpick.load_workload(source)
-    ]
-    batches = batches or ((1,) if described.is_cpu else (1, 32))
-    layers = [
+def listed_layers(
+    workloads: tuple[str, ...], draw: int | None, seed: int | None, batches: tuple[int, ...]
+) -> list[clpick.Layer]:
+    sources = workloads or (HERE / "core.csv", HERE / "core-gemm.csv")
+    listed = [layer for source in sources for layer in clpick.load_workload(source)]
+    if draw:
+        seed = random.randrange(10**6) if seed is None else seed
+        click.echo(f"Drawn with --seed {seed}")
+        listed = random.Random(seed).sample(listed, draw)
+    convolutions = [
         replace(one, problem=replace(one.problem, batch=batch))
         for batch in batches
         for one in listed
         if one.problem.kind == "conv2d"
     ]
-    layers += [one for one in listed if one.problem.kind == "gemm"]
-    if budget:
-        variants = [variant for layer in layers for variant in layouts(layer.problem)]
-        tuned = clpick.tune(equally_weighted(variants, described), described, db, budget)
-        click.echo(
-            f"{sum(one.trials for one in tuned)} trials in {budget:g} s, {sum(one.failures for one in tuned)} failed"
-        )
+    return convolutions + [one for one in listed if one.problem.kind == "gemm"]
 
-    queue = queue_for(handle)
-    peers, rows = find_peers(described, queue, [layer.problem for layer in layers]), []
+
+@click.command(help=__doc__)
+@click.argument("workloads", nargs=-1)
+@click.option("--device")
+@click.option("--db", default="build/benchmark.db", show_default=True)
+@click.option("--budget", default=300.0, show_default=True, help="Seconds of tuning; 0 times what the database holds.")
+@click.option("--batch", "batches", type=int, multiple=True, help="Of convolutions. [default: 1 and 32; 1 on a CPU]")
+@click.option(
+    "--dtype",
+    "dtypes",
+    type=click.Choice(["float32", "float16", "int8"]),
+    multiple=True,
+    default=["float32"],
+    help="int8 is requantised to int8, and compared with our own float16 if that is given too.",
+)
+@click.option("--layout", help="Run clpick in this layout only. [default: the better one]")
+@click.option("--draw", type=int, help="Take so many of the layers, at random.")
+@click.option("--seed", type=int, help="Of the draw. [default: a new one]")
+@click.option("--clblast/--no-clblast", default=True)
+@click.option("--json", "json_file", type=click.Path(path_type=Path), help="Also write the rows to this file.")
+def main(device: str | None, db: str, budget: float, dtypes: tuple[str, ...], **options: Any) -> None:
+    described, handle = find_attached(device)
+    click.echo(f"Device: {described}")
+    batches = options["batches"] or ((1,) if described.is_cpu else (1, 32))
+    listed = listed_layers(options["workloads"], options["draw"], options["seed"], batches)
+    layers = [replace(one, problem=typed(one.problem, dtype)) for dtype in sorted(dtypes) for one in listed]
+    variants = {layer: layouts(layer.problem, options["layout"]) for layer in layers}
+    if budget:
+        tuned = clpick.tune(equally_weighted([*chain(*variants.values())], described), described, db, budget)
+        failures = sum(one.failures for one in tuned)
+        click.echo(f"{sum(one.trials for one in tuned)} trials in {budget:g} s, {failures} failed")
+
+    queue, rows, own_seconds = queue_for(handle), [], {}
+    for_clblast = [layer.problem for layer in layers if options["clblast"] and dtypes == ("float32",)]
+    peers = find_peers(described, queue, for_clblast)
     for layer in layers:
         problem, sample = layer.problem, sample_of(layer.problem)
-        choices = [clpick.select(variant, described, db) for variant in layouts(problem)]
-        timings = [time_choice(choice, sample, queue) for choice in choices]
-        seconds, choice = min(zip(timings, choices, strict=True), key=lambda timed: timed[0])
-        row = {
-            "name": layer.name,
-            "kind": problem.kind,
-            "batch": problem.batch,
-            "kernel": choice.kernel,
-            "seconds": seconds,
-        }
-        row |= {
-            "layout": getattr(choice.problem, "layout", "-"),
-            "gflops": problem.flops / seconds / 1e9,
-            "by_layout": timings,
-        }
-        rows.append(row | {name: peer(problem, sample) for name, peer in peers.items()})
-    print_report(rows, list(peers))
-    if json_file:
-        json_file.write_text(json.dumps(rows, indent=1))
+        choices = [clpick.select(variant, described, db) for variant in variants[layer]]
+        timings = {choice: time_choice(choice, sample, queue) for choice in choices}
+        best = min(timings, key=timings.__getitem__)
+        own_seconds[problem] = timings[best]
+        if problem.is_integer:
+            others = {"our float16": own_seconds.get(typed(problem, "float16"))}
+        else:
+            others = {name: peer(problem, sample) for name, peer in peers.items()}
+        rows.append(
+            {
+                "name": layer.name,
+                "kind": problem.kind,
+                "dtype": problem.dtype,
+                "batch": problem.batch,
+                "kernel": best.kernel,
+                "flops": problem.flops,
+                "bytes": tensor_bytes(problem),
+                "seconds": {getattr(choice.problem, "layout", "-"): seconds for choice, seconds in timings.items()},
+                "peers": {name: seconds for name, seconds in others.items() if seconds},
+            }
+        )
+        if options["json_file"]:
+            options["json_file"].write_text(json.dumps(rows, indent=1))
+    print_report(rows)
 
 
 if __name__ == "__main__":

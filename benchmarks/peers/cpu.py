@@ -1,18 +1,23 @@
-"""onnxruntime, timed by its profiler so that its layout changes do not count."""
+"""onnxruntime, timed by its profiler so that its layout changes do not count, and numpy."""
 
 import json
 import statistics
 import tempfile
+import time
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from benchmarks.peers import is_right
+from benchmarks.timing import median_seconds
 from clpick import Conv2d, Problem
 from clpick.tuner.samples import Sample
 
 _WORK_FLOPS = 5e10  # about a tenth of a second
+_SPIN_SECONDS = 0.3  # for which OpenBLAS's threads hold the cores after a call
 
 
 def _model(problem: Problem, sample: Sample) -> bytes:
@@ -44,3 +49,13 @@ def runtime(problem: Problem, sample: Sample, threads: int) -> float | None:
         del session  # its threads spin
     nodes = [event["dur"] for event in events if event.get("args", {}).get("op_name") in ("Conv", "MatMul")]
     return statistics.median(nodes[2:]) / 1e6 if is_right(result, sample) else None
+
+
+def blas(problem: Problem, sample: Sample) -> float | None:
+    if isinstance(problem, Conv2d):
+        return None
+    (a, b), out = sample.tensors[:2], np.empty(problem.output_shape, problem.dtype)
+    calls = [partial(np.matmul, a, stored, out=out) for stored in (b, np.asfortranarray(b))]
+    seconds = min(median_seconds(call, lambda: None, batches=5) for call in calls)
+    time.sleep(_SPIN_SECONDS)
+    return seconds if is_right(out, sample) else None

@@ -30,6 +30,8 @@ def cuda(problem: Problem, sample: Sample) -> float | None:
     x, weights = (torch.from_numpy(array).cuda() for array in sample.tensors[:2])
     if isinstance(problem, Conv2d):
         padding = [window.before for window in problem.windows]
+        top, left, bottom, right = problem.padding
+        x = torch.nn.functional.pad(x, (0, max(0, right - left), 0, max(0, bottom - top)))  # not timed
         convolve = partial(
             torch.nn.functional.conv2d,
             stride=problem.stride,

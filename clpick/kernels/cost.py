@@ -51,7 +51,9 @@ def launch_seconds(work: Work, items: float, group_size: int, device: Device) ->
     occupied = math.ceil(group_size / traits.warp) * traits.warp
     resident = traits.resident_items * min(1.0, traits.easy_registers / work.registers) // occupied
     if work.local_bytes and traits.fast_local_memory:
-        resident = min(resident, max(device.static_local_bytes, _LOCAL_MEMORY_PER_UNIT * device.local_bytes) // work.local_bytes)
+        resident = min(
+            resident, max(device.static_local_bytes, _LOCAL_MEMORY_PER_UNIT * device.local_bytes) // work.local_bytes
+        )
     waves = math.ceil(groups_per_unit / max(1.0, resident))
 
     issue = groups_per_unit * occupied * slots * traits.simd / traits.lanes

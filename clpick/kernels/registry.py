@@ -16,6 +16,7 @@ from clpick.kernels.gemm import tensor_candidates
 from clpick.kernels.gemm.vector import GemmVector, GemmVectorSplit
 from clpick.kernels.winograd.fused import FusedWinograd
 from clpick.kernels.winograd.staged import StagedWinograd
+from clpick.kernels.winograd.tensor import TensorWinograd
 
 ENTRY_POINT_GROUP = "clpick.kernels"
 Registered = TypeVar("Registered", bound=Candidate[Any] | type[Candidate[Any]])
@@ -42,6 +43,7 @@ BUILT_IN: tuple[Candidate[Any], ...] = (
     gemm.Im2colGemm(),
     *tensor_candidates.CANDIDATES,
     *(StagedWinograd("winograd_{}x{}_{}x{}".format(*tile, *taps), tile, taps) for tile, taps in _STAGED_TILES),
+    TensorWinograd("winograd_4x4_3x3_wgmma", (4, 4), (3, 3)),
     FusedWinograd("winograd_6x3_fused", (1, 6), (3, 3)),
     FusedWinograd("winograd_2x2_3x3_fused", (2, 2), (3, 3)),
     FusedWinograd("winograd_4x4_3x3_fused", (4, 4), (3, 3)),

@@ -60,7 +60,7 @@ def test_deep_pipeline(runnable, fields, split_k, device, queue):
     problem = layer_for(runnable, bias=True, **fields)
     if registry.find(runnable).refusal(problem, device):
         pytest.skip("takes only floats")
-    config = default_config(runnable, problem, device) | {"tile_n": 64, "stages": 2, "ahead": 2, "split_k": split_k}
+    config = default_config(runnable, problem, device) | {"tile_n": 64, "stages": 3, "split_k": split_k}
     assert verdict(runnable, problem, device, queue, config).fault is None
 
 
@@ -114,7 +114,7 @@ def test_refuses_what_it_would_get_wrong(gemm):
 
 @pytest.mark.parametrize(("form", "width"), [(HALVES, 8), (SPLIT, 4)])
 def test_packing_fills_every_word_once(form, width):
-    packed = Block(form, 1, 1, 64, 2, 1, steps=3, split=2, width=width).packed(dense("weights", "float32", 1, 100, 90))
+    packed = Block(form, 1, 1, 64, 2, steps=3, split=2, width=width).packed(dense("weights", "float32", 1, 100, 90))
     places = [
         packed.rows.offset(row) + packed.columns.offset(piece) + register * BLOCK_WORDS
         for row in range(packed.rows.size)

@@ -13,7 +13,7 @@ from clpick.kernels.codegen.operands import Product
 from clpick.kernels.codegen.packing import Panels, once_local_size
 from clpick.kernels.codegen.render import program
 from clpick.kernels.codegen.zero_points import corrected_output
-from clpick.kernels.config import Space, ceil_div, covering
+from clpick.kernels.config import SWITCH, Space, ceil_div, covering
 from clpick.kernels.cost import Work, launch_seconds
 from clpick.kernels.gemm import split_k
 from clpick.kernels.gemm.engine import Job, footprint_bytes, job_of
@@ -40,8 +40,8 @@ class TensorCores(NamedTuple):
             "warpgroups": covering((1, 2, 3, 4), ceil_div(m, 64)),
             "strips": covering((1, 2), ceil_div(m, 64)),
             "tile_n": covering((16, 32, 48, 64, 96, 128, 160, 192, 256), n),
-            "stages": covering((2, 3, 4, 6), steps),
-            "ahead": (1,) if job.scalar_operand and self.form.item_bytes < 4 else covering((1, 2, 3), steps),
+            "stages": covering((2, 3, 4, 5, 6, 8), steps + 1),
+            "cached": SWITCH if job.runs > 1 and not job.scalar_operand else (0,),
             "split_k": tuple(split for split in split_k.SPLITS if split == 1 or 2 * split <= steps),
         }
 
@@ -56,14 +56,12 @@ class TensorCores(NamedTuple):
 
     def block(self, job: Job, config: Mapping[str, int]) -> Block:
         steps = ceil_div(self._steps(job), config["split_k"])
-        stages = min(config["stages"], steps if self.instructions == "wgmma" else steps + 1)
-        shape = config["warpgroups"], config["strips"], config["tile_n"], stages, min(config["ahead"], steps)
-        return Block(self.form, *shape, steps, ceil_div(self._steps(job), steps))
+        shape = config["warpgroups"], config["strips"], config["tile_n"], min(config["stages"], steps + 1)
+        return Block(self.form, *shape, steps, ceil_div(self._steps(job), steps), not job.scalar_operand)
 
     def fits(self, block: Block, device: Device) -> bool:
-        room = device.static_local_bytes if self.instructions == "wgmma" else device.local_bytes
         registers = min(device.traits.registers, _REGISTER_FILE // block.items)
-        return block.local_bytes <= room and block.registers <= registers + _MOST_SPILLED
+        return block.local_bytes <= device.static_local_bytes and block.registers <= registers + _MOST_SPILLED
 
     def work(self, job: Job, block: Block, output_bytes: int, scattered_output: bool = False) -> Work:
         form, groups = self.form, _tiles(job, block) * block.split
@@ -77,7 +75,9 @@ class TensorCores(NamedTuple):
             loads=loads + stores + parts,
             local_loads=block.steps * block.stage_bytes / 512 * (1 if synchronous else block.strips / 4),
             other=loads * 4 + pieces * 2 * form.registers + 3 * sums,
-            steps=block.steps / block.ahead + 1 + (3 + parts * block.split / 32 if parts else 0),
+            steps=block.steps / (block.stages - 1 if block.copies_left else 1)
+            + 1
+            + (3 + parts * block.split / 32 if parts else 0),
             barriers=block.steps * synchronous,
             registers=block.registers,
             local_bytes=block.local_bytes,
@@ -103,17 +103,19 @@ class TensorCores(NamedTuple):
             retargeting=retargeting,
             block=block,
             left=left,
-            whole=whole,
-            unroll=config.get("unroll"),
+            cached=config["cached"],
+            unroll=config.get("unroll", 1),
             right=right,
             output=output,
             tiles=tiles // job.shape.batches,
             tiles_n=ceil_div(job.shape.n, block.tile_n),
         )
         parts = split_k.add_buffers(plan, tiles, block.split, block.tile_m * block.tile_n, block.math, counted=True)
-        if whole:
-            plan.buffers.append(Buffer("padding", left.dtype, PIECES_IN_A_STEP * self.form.piece, fill=left.zero_point))
-        arguments = (left.name, "packed", *["padding"] * whole, *parts, *output.arguments)
+        padding = (
+            [Buffer("padding", left.dtype, PIECE_BYTES, fill=left.zero_point)] if whole and left.zero_point else []
+        )
+        plan.buffers += padding
+        arguments = (left.name, "packed", *(buffer.name for buffer in padding), *parts, *output.arguments)
         items = (tiles // job.shape.batches * block.items, block.split, job.shape.batches)
         work = self.work(job, block, ITEM_BYTES[output.matrix.dtype], output.matrix.columns.step != 1)
         plan.add(Launch("multiply_tensor", source, arguments, items, (block.items, 1, 1), work, fixed_local_size=True))
@@ -161,8 +163,8 @@ def _default(engine: TensorCores, job: Job, device: Device) -> Mapping[str, int]
         work = engine.work(job, block, job.item_bytes)
         return launch_seconds(work, _tiles(job, block) * block.split * block.items, block.items, device)
 
-    wanted = {"warpgroups": 2, "strips": 1, "tile_n": 64, "stages": 2, "ahead": 1, "split_k": 1}
+    wanted = {"warpgroups": 2, "strips": 1, "tile_n": 64, "stages": 2, "cached": 0, "split_k": 1}
     best = {name: min(size, choices[name][-1]) for name, size in wanted.items()}
-    for name in ("tile_n", "warpgroups", "split_k", "stages", "ahead"):
+    for name in ("tile_n", "warpgroups", "split_k", "stages"):
         best = min((best | {name: value} for value in choices[name]), key=seconds)
     return best

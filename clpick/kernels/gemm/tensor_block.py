@@ -6,7 +6,7 @@ from clpick.kernels.codegen.arithmetic import Arithmetic
 from clpick.kernels.codegen.fragments import Tile, lane
 from clpick.kernels.codegen.indexing import Matrix, axis
 from clpick.kernels.config import ceil_div
-from clpick.kernels.gemm.tensor_forms import Form
+from clpick.kernels.gemm.tensor_forms import PIECE_BYTES, Form
 
 WARPGROUP = 128  # work-items
 PIECES_IN_A_STEP = 8  # of each row: two phases of four work-items
@@ -20,9 +20,9 @@ class Block(NamedTuple):
     strips: int  # of 16 rows, for each warp
     tile_n: int
     stages: int
-    ahead: int
     steps: int
     split: int
+    copies_left: bool = True  # through local memory; otherwise it is gathered into registers
     width: int = 4  # neighbouring columns of the result that a work-item holds
     right_zero_point: int = 0
 
@@ -46,20 +46,26 @@ class Block(NamedTuple):
     @property
     def stretch(self) -> int:
         """Steps between carries."""
-        return max(1, self.math.partial_sum // (PIECES_IN_A_STEP * self.form.piece * self.ahead)) * self.ahead
+        return self.math.partial_sum // (PIECES_IN_A_STEP * self.form.piece)
 
     @property
     def registers(self) -> int:
         sums = self.strips * self.tile_n // 2 * (2 if self.math.partial_sum else 1)
-        return sums + self.strips * (16 * self.ahead + 4 * self.form.registers + 6) + 16
+        return (
+            sums + self.strips * (4 * self.form.registers + (20 if self.copies_left else 24 + 4 * self.form.piece)) + 20
+        )
 
     @property
     def stage_bytes(self) -> int:
         return self.stage_offset(self.tile_n // 8, 0, 0)
 
     @property
+    def left_stage_bytes(self) -> int:
+        return self.tile_m * PIECES_IN_A_STEP * PIECE_BYTES * self.copies_left
+
+    @property
     def local_bytes(self) -> int:
-        return self.stages * (self.stage_bytes + _BARRIER_BYTES)
+        return self.stages * (self.stage_bytes + self.left_stage_bytes + _BARRIER_BYTES)
 
     def stage_offset(self, eighth: int, phase: int, instruction: int) -> int:
         """The bytes before what one instruction reads of rows 8 * eighth and on."""
@@ -79,7 +85,9 @@ class Block(NamedTuple):
 
     def packed(self, right: Matrix) -> Matrix:
         """Where the first register of each piece lies. Rows are shuffled to undo the instructions' own shuffle."""
-        stage, eighth, phase = (size // 4 for size in (self.stage_bytes, *map(self.stage_offset, (1, 0), (0, 1), (0, 0))))
+        stage, eighth, phase = (
+            size // 4 for size in (self.stage_bytes, *map(self.stage_offset, (1, 0), (0, 1), (0, 0)))
+        )
         panels, steps, pairs = ceil_div(right.rows.size, self.tile_n), self.steps * self.split, self.width // 2
         return Matrix(
             "packed",

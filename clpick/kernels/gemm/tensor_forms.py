@@ -1,7 +1,7 @@
 """How each kind of number goes through NVIDIA's tensor cores.
 
-A *piece* is 16 bytes of one row: what a work-item loads at once, and four registers. Four neighbouring work-items hold
-a row's share of one multiplication, in any order that both operands agree on, so pieces need no shuffling.
+A *phase* multiplies 64 bytes of each row. Four neighbouring work-items share them, word by word in turn; a *piece* is
+one work-item's four words.
 """
 
 from typing import NamedTuple

@@ -30,10 +30,6 @@ from clpick.problem import ITEM_BYTES, Conv2d, ProductShape
 _CACHE_LINE = 16  # floats
 
 
-def _engine(device: Device) -> Engine:
-    return tiled if device.traits.fast_local_memory else blocked
-
-
 def _tiles_first(conv: Conv2d, device: Device) -> bool:
     """A desktop GPU needs its scratch in the tensor's own order for both sides of a transform to coalesce."""
     return conv.layout == "nchw" and device.traits.fast_local_memory
@@ -46,20 +42,29 @@ def _stages(conv: Conv2d) -> dict[str, int]:
 class StagedWinograd(Winograd):
     summary = "Input transform, batched product and output transform, with filters transformed once."
 
+    def _engine(self, conv: Conv2d, device: Device) -> Engine:
+        return tiled if device.traits.fast_local_memory else blocked
+
+    def _swaps(self, conv: Conv2d, device: Device) -> bool:
+        return _tiles_first(conv, device)
+
     def _job(self, conv: Conv2d, device: Device) -> Job:
         tiling = Tiling(conv, self.tile)
-        m, n = swapped_if(_tiles_first(conv, device), tiling.tiles, conv.product.n)
+        m, n = swapped_if(self._swaps(conv, device), tiling.tiles, conv.product.n)
         return Job(ProductShape(tiling.positions * conv.groups, m, n, conv.weights_shape[1]))
 
     def space(self, problem: Conv2d, device: Device) -> Space:
-        space = _engine(device).space(self._job(problem, device), device)
+        space = self._engine(problem, device).space(self._job(problem, device), device)
         for stage, channels in _stages(problem).items():
             counts = (4, 8, 16, 32, 64, 128, 256) if device.is_cpu else (1, 2, 4)
             space |= {f"{stage}_channels": covering(counts, channels)} | local_space(device, f"{stage}_")
         return space
 
     def default(self, problem: Conv2d, device: Device) -> Mapping[str, int]:
-        config, tiling = dict(_engine(device).default(self._job(problem, device), device)), Tiling(problem, self.tile)
+        config, tiling = (
+            dict(self._engine(problem, device).default(self._job(problem, device), device)),
+            Tiling(problem, self.tile),
+        )
         choices = self.space(problem, device)
         # A GPU's work-item holds a whole patch for each channel, so only small patches leave room for vectors.
         roomy = problem.layout == "nhwc" and 2 * tiling.positions <= 0.6 * device.traits.registers
@@ -70,7 +75,7 @@ class StagedWinograd(Winograd):
         return config
 
     def plan(self, problem: Conv2d, device: Device, config: Config) -> Plan:
-        plan, tiling, engine = Plan(), Tiling(problem, self.tile), _engine(device)
+        plan, tiling, engine = Plan(), Tiling(problem, self.tile), self._engine(problem, device)
         filters = tiling.add_filter_transform(plan, engine.panels(config), device)
         patches, left = _scratch(plan, "patches", tiling, problem.in_channels, device)
         products, result = _scratch(plan, "products", tiling, problem.out_channels, device)
@@ -78,7 +83,7 @@ class StagedWinograd(Winograd):
         plan.add(_transform("input", tiling, patches, config, device))
         engine.add(
             plan,
-            product.transposed() if _tiles_first(problem, device) else product,
+            product.transposed() if self._swaps(problem, device) else product,
             Arithmetic("float"),
             config,
             device,

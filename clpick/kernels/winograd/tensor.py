@@ -1,0 +1,25 @@
+"""Staged Winograd whose products run on tensor cores."""
+
+from clpick.device import Device
+from clpick.kernels.gemm.engine import Engine, Job
+from clpick.kernels.gemm.tensor import TensorCores
+from clpick.kernels.gemm.tensor_forms import SPLIT
+from clpick.kernels.winograd.staged import StagedWinograd
+from clpick.problem import Conv2d
+
+
+class TensorWinograd(StagedWinograd):
+    """Transforms amplify the split products' error of 1.5e-6, so only small tiles stay within the limit."""
+
+    summary = "Staged Winograd with split-precision products on the tensor cores of NVIDIA Hopper (wgmma)."
+    device_features = frozenset({"wgmma"})
+
+    def _engine(self, conv: Conv2d, device: Device) -> Engine:
+        return TensorCores("wgmma", SPLIT)
+
+    def _swaps(self, conv: Conv2d, device: Device) -> bool:
+        return False
+
+    def _job(self, conv: Conv2d, device: Device) -> Job:
+        copied = conv.layout == "nhwc" and conv.weights_shape[1] % SPLIT.piece == 0
+        return super()._job(conv, device)._replace(scalar_operand=None if copied else "left")
