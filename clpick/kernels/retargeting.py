@@ -5,7 +5,7 @@ Source hides them in PTX comments. The runtime builds it, edits the binary, whic
 
 HIDDEN = "//sm_90a: "
 GUARD = "trap; // until retargeted"  # so that an unedited program fails, and gives no wrong result
-_EDITS = ((HIDDEN, ""), (GUARD, ""), (".target sm_90", ".target sm_90a"))
+_EDITS = ((HIDDEN, ""), (GUARD, ""), (".target sm_90", ".target sm_90a"), (".reqntid", ".minnctapersm 1 .reqntid"))
 
 
 def edits(source: str) -> tuple[tuple[str, str], ...]:

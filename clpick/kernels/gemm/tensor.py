@@ -22,8 +22,7 @@ from clpick.kernels.gemm.tensor_forms import PIECE_BYTES, Form
 from clpick.kernels.plan import Buffer, Launch, Plan
 from clpick.problem import ITEM_BYTES
 
-_REGISTER_FILE = 2**16
-_MOST_SPILLED = 8
+_MOST_SPILLED = 4
 
 
 class TensorCores(NamedTuple):
@@ -40,10 +39,10 @@ class TensorCores(NamedTuple):
             "warpgroups": covering((1, 2, 3, 4), ceil_div(m, 64)),
             "strips": covering((1, 2), ceil_div(m, 64)),
             "tile_n": covering((16, 32, 48, 64, 96, 128, 160, 192, 256), n),
-            "stages": covering((2, 3, 4, 5, 6, 8), steps + 1),
+            "stages": (2, 3, 4, 5, 6, 8),
             "cached": SWITCH if job.runs > 1 and not job.scalar_operand else (0,),
             "split_k": tuple(split for split in split_k.SPLITS if split == 1 or 2 * split <= steps),
-        }
+        } | ({"persistent": SWITCH} if self.instructions == "wgmma" else {})
 
     def default(self, job: Job, device: Device) -> Mapping[str, int]:
         return _default(self, job, device)
@@ -56,11 +55,18 @@ class TensorCores(NamedTuple):
 
     def block(self, job: Job, config: Mapping[str, int]) -> Block:
         steps = ceil_div(self._steps(job), config["split_k"])
-        shape = config["warpgroups"], config["strips"], config["tile_n"], min(config["stages"], steps + 1)
-        return Block(self.form, *shape, steps, ceil_div(self._steps(job), steps), not job.scalar_operand)
+        shape = config["warpgroups"], config["strips"], config["tile_n"], config["stages"]
+        return Block(
+            self.form,
+            *shape,
+            steps,
+            ceil_div(self._steps(job), steps),
+            not job.scalar_operand,
+            self.instructions == "wgmma",
+        )
 
     def fits(self, block: Block, device: Device) -> bool:
-        registers = min(device.traits.registers, _REGISTER_FILE // block.items)
+        registers = block.shared_out_registers[1]
         return block.local_bytes <= device.static_local_bytes and block.registers <= registers + _MOST_SPILLED
 
     def work(self, job: Job, block: Block, output_bytes: int, scattered_output: bool = False) -> Work:
@@ -97,6 +103,7 @@ class TensorCores(NamedTuple):
         require(self.fits(block, device), f"a tile of {block.tile_m} x {block.tile_n} needs too much memory")
         self._pack(plan, right, block, device)
         tiles, left = _tiles(job, block), self.form.view(left)
+        groups = _groups(job, block, config, device)
         source = program(
             "gemm/tensor.cl.j2",
             instructions=self.instructions,
@@ -104,10 +111,11 @@ class TensorCores(NamedTuple):
             block=block,
             left=left,
             cached=config["cached"],
-            unroll=config.get("unroll", 1),
             right=right,
             output=output,
-            tiles=tiles // job.shape.batches,
+            tiles=tiles,
+            groups=groups,
+            tiles_m=ceil_div(job.shape.m, block.tile_m),
             tiles_n=ceil_div(job.shape.n, block.tile_n),
         )
         parts = split_k.add_buffers(plan, tiles, block.split, block.tile_m * block.tile_n, block.math, counted=True)
@@ -116,9 +124,11 @@ class TensorCores(NamedTuple):
         )
         plan.buffers += padding
         arguments = (left.name, "packed", *(buffer.name for buffer in padding), *parts, *output.arguments)
-        items = (tiles // job.shape.batches * block.items, block.split, job.shape.batches)
+        items = (groups * block.group_size, block.split, 1)
         work = self.work(job, block, ITEM_BYTES[output.matrix.dtype], output.matrix.columns.step != 1)
-        plan.add(Launch("multiply_tensor", source, arguments, items, (block.items, 1, 1), work, fixed_local_size=True))
+        plan.add(
+            Launch("multiply_tensor", source, arguments, items, (block.group_size, 1, 1), work, fixed_local_size=True)
+        )
 
     def _pack(self, plan: Plan, right: Matrix, block: Block, device: Device) -> None:
         target = block.packed(right)
@@ -142,6 +152,12 @@ def _tiles(job: Job, block: Block) -> int:
     return batches * ceil_div(m, block.tile_m) * ceil_div(n, block.tile_n)
 
 
+def _groups(job: Job, block: Block, config: Mapping[str, int], device: Device) -> int:
+    """A persistent work-group stays on its compute unit and takes one tile after another."""
+    stays = config.get("persistent") and block.split == 1
+    return min(_tiles(job, block), device.compute_units) if stays else _tiles(job, block)
+
+
 def _result_width(result: Matrix, block: Block) -> int:
     """As many columns as fill one store, unless they would straddle the matrix's edge."""
     widest = PIECE_BYTES // ITEM_BYTES[result.dtype] if result.columns.step == 1 else 4
@@ -163,8 +179,8 @@ def _default(engine: TensorCores, job: Job, device: Device) -> Mapping[str, int]
         work = engine.work(job, block, job.item_bytes)
         return launch_seconds(work, _tiles(job, block) * block.split * block.items, block.items, device)
 
-    wanted = {"warpgroups": 2, "strips": 1, "tile_n": 64, "stages": 2, "cached": 0, "split_k": 1}
-    best = {name: min(size, choices[name][-1]) for name, size in wanted.items()}
+    wanted = {"warpgroups": 2, "strips": 1, "tile_n": 64, "stages": 2, "cached": 0, "split_k": 1, "persistent": 1}
+    best = {name: min(size, choices[name][-1]) for name, size in wanted.items() if name in choices}
     for name in ("tile_n", "warpgroups", "split_k", "stages"):
         best = min((best | {name: value} for value in choices[name]), key=seconds)
     return best

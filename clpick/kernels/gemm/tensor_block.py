@@ -12,6 +12,7 @@ WARPGROUP = 128  # work-items
 PIECES_IN_A_STEP = 8  # of each row: two phases of four work-items
 BLOCK_WORDS = 32  # one register of 8 rows x 4 work-items
 _BARRIER_BYTES = 16
+_REGISTER_FILE = 2**16
 
 
 class Block(NamedTuple):
@@ -23,12 +24,18 @@ class Block(NamedTuple):
     steps: int
     split: int
     copies_left: bool = True  # through local memory; otherwise it is gathered into registers
+    has_loader: bool = False  # a warpgroup that only fills the stages
     width: int = 4  # neighbouring columns of the result that a work-item holds
     right_zero_point: int = 0
 
     @property
     def items(self) -> int:
+        """That multiply."""
         return WARPGROUP * self.warpgroups
+
+    @property
+    def group_size(self) -> int:
+        return self.items + WARPGROUP * self.has_loader
 
     @property
     def tile_m(self) -> int:
@@ -50,10 +57,19 @@ class Block(NamedTuple):
 
     @property
     def registers(self) -> int:
+        """That a multiplying work-item needs."""
         sums = self.strips * self.tile_n // 2 * (2 if self.math.partial_sum else 1)
-        return (
-            sums + self.strips * (4 * self.form.registers + (20 if self.copies_left else 24 + 4 * self.form.piece)) + 20
-        )
+        fetching = 24 + 4 * self.form.piece if not self.copies_left else 0 if self.has_loader else 20
+        return sums + self.strips * (4 * self.form.registers + fetching) + 24
+
+    @property
+    def shared_out_registers(self) -> tuple[int, int]:
+        """What the loader keeps, or 0 if it keeps its equal share; and what each other work-item then has."""
+        equal = min(255, _REGISTER_FILE // self.group_size // 8 * 8)
+        if not self.has_loader or self.registers + 8 <= equal or equal == 255:
+            return 0, equal
+        kept = 24 + self.copies_left * 8 * ceil_div(self.tile_m, 48)
+        return kept, (equal * (self.warpgroups + 1) - kept) // self.warpgroups // 8 * 8
 
     @property
     def stage_bytes(self) -> int:
