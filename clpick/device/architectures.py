@@ -19,7 +19,6 @@ class Rates(NamedTuple):
     cache_bytes_per_cycle: float = 32.0  # for each compute unit
     resident_bytes_per_cycle: float = 16.0  # the same, for data that fits the last cache
     memory_bytes_per_cycle: float = 4.0  # the same, in addition, for data that does not
-    tensor_multiply_adds_per_cycle: float = 1600.0  # the same, of float16, where there are tensor cores
     kernel_seconds: float = 40e-6  # what the device adds to each launch
     launch_seconds: float = 40e-6  # what the host spends on each launch
 

@@ -27,7 +27,7 @@ class Work(NamedTuple):
     stages_operands: bool = False  # in local memory
     traffic_bytes: float = 0.0  # whole launch: what compute units fetch from the shared cache
     footprint_bytes: float = 0.0  # whole launch: distinct bytes touched
-    tensor_multiply_adds: float = 0.0  # on tensor cores, as so many of float16
+    tensor_cycles: float = 0.0  # for which one work-group occupies the tensor cores and what feeds them
 
 
 def launch_seconds(work: Work, items: float, group_size: int, device: Device) -> float:
@@ -63,7 +63,7 @@ def launch_seconds(work: Work, items: float, group_size: int, device: Device) ->
     beyond_private = max(0.0, work.footprint_bytes - units * traits.private_cache_bytes)
     beyond_shared = max(0.0, work.footprint_bytes - traits.cache_bytes)
     memory = (beyond_private / rates.resident_bytes_per_cycle + beyond_shared / rates.memory_bytes_per_cycle) / units
-    tensor = groups_per_unit * group_size * work.tensor_multiply_adds / rates.tensor_multiply_adds_per_cycle
+    tensor = groups_per_unit * work.tensor_cycles
     cycles = sum(limit**_SOFTNESS for limit in (issue, latency, cache, memory, tensor)) ** (1 / _SOFTNESS)
     return float(rates.kernel_seconds + cycles / (traits.clock_mhz * 1e6))
 

@@ -21,6 +21,8 @@ class Job(NamedTuple):
     item_bytes: int = 4
     sums_per_register: float = 1.0
     scalar_operand: str | None = None  # "left" or "right", if vectors cannot be loaded along either of its axes
+    output_type: str = "float32"
+    scattered_output: bool = False
 
 
 class Engine(Protocol):

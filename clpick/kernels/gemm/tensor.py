@@ -1,6 +1,7 @@
 """The product on NVIDIA's tensor cores, through inline PTX."""
 
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,14 +16,16 @@ from clpick.kernels.codegen.render import program
 from clpick.kernels.codegen.zero_points import corrected_output
 from clpick.kernels.config import SWITCH, Space, ceil_div, covering
 from clpick.kernels.cost import Work, launch_seconds
-from clpick.kernels.gemm import split_k
-from clpick.kernels.gemm.engine import Job, footprint_bytes, job_of
+from clpick.kernels.gemm import split_k, tensor_cost
+from clpick.kernels.gemm.engine import Job, job_of
 from clpick.kernels.gemm.tensor_block import BLOCK_WORDS, PIECES_IN_A_STEP, Block
 from clpick.kernels.gemm.tensor_forms import PIECE_BYTES, Form
 from clpick.kernels.plan import Buffer, Launch, Plan
 from clpick.problem import ITEM_BYTES
 
 _MOST_SPILLED = 4
+_SHAPES = {"wgmma": ((1, 1), (2, 1), (3, 1), (2, 2)), "mma": ((1, 1), (2, 1), (2, 2))}  # warpgroups and strips
+_FEW_OUTPUTS = 2**19
 
 
 class TensorCores(NamedTuple):
@@ -69,40 +72,15 @@ class TensorCores(NamedTuple):
         registers = block.shared_out_registers[1]
         return block.local_bytes <= device.static_local_bytes and block.registers <= registers + _MOST_SPILLED
 
-    def work(self, job: Job, block: Block, output_bytes: int, scattered_output: bool = False) -> Work:
-        form, groups = self.form, _tiles(job, block) * block.split
-        pieces, sums = 4 * block.strips * block.steps, block.strips * block.tile_n // 2
-        loads = pieces * (form.piece if job.scalar_operand else 1)
-        stores = sums if scattered_output else sums * output_bytes / PIECE_BYTES
-        parts = sums / 2 if block.split > 1 else 0
-        synchronous = self.instructions == "mma"
-        return Work(
-            tensor_multiply_adds=block.steps * form.registers * 16 * sums * (1.6 if synchronous else 1),
-            loads=loads + stores + parts,
-            local_loads=block.steps * block.stage_bytes / 512 * (1 if synchronous else block.strips / 4),
-            other=loads * 4 + pieces * 2 * form.registers + 3 * sums,
-            steps=block.steps / (block.stages - 1 if block.copies_left else 1)
-            + 1
-            + (3 + parts * block.split / 32 if parts else 0),
-            barriers=block.steps * synchronous,
-            registers=block.registers,
-            local_bytes=block.local_bytes,
-            stages_operands=True,
-            traffic_bytes=groups * block.items * (pieces * PIECE_BYTES + sums * output_bytes + 16 * parts)
-            + groups * block.steps * block.stage_bytes,
-            footprint_bytes=footprint_bytes(job),
-        )
-
     def add(self, plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int], device: Device) -> None:
         (left, right, _), job = product, job_of(product, math)
-        whole = reads_whole_pieces(left, self.form)
-        job = job._replace(scalar_operand=None if whole else "left")
+        job = described(job, left, product.output.matrix, self.form)
         output = corrected_output(plan, product, self.constant, device)
         block = self.block(job, config)
         block = block._replace(width=_result_width(output.matrix, block), right_zero_point=right.zero_point)
         require(self.fits(block, device), f"a tile of {block.tile_m} x {block.tile_n} needs too much memory")
         self._pack(plan, right, block, device)
-        tiles, left = _tiles(job, block), self.form.view(left)
+        tiles, left = tensor_cost.tiles(job, block), self.form.view(left)
         groups = _groups(job, block, config, device)
         source = program(
             "gemm/tensor.cl.j2",
@@ -120,12 +98,14 @@ class TensorCores(NamedTuple):
         )
         parts = split_k.add_buffers(plan, tiles, block.split, block.tile_m * block.tile_n, block.math, counted=True)
         padding = (
-            [Buffer("padding", left.dtype, PIECE_BYTES, fill=left.zero_point)] if whole and left.zero_point else []
+            [Buffer("padding", left.dtype, PIECE_BYTES, fill=left.zero_point)]
+            if block.copies_left and left.zero_point
+            else []
         )
         plan.buffers += padding
         arguments = (left.name, "packed", *(buffer.name for buffer in padding), *parts, *output.arguments)
         items = (groups * block.group_size, block.split, 1)
-        work = self.work(job, block, ITEM_BYTES[output.matrix.dtype], output.matrix.columns.step != 1)
+        work = tensor_cost.work(job, block, groups)
         plan.add(
             Launch("multiply_tensor", source, arguments, items, (block.group_size, 1, 1), work, fixed_local_size=True)
         )
@@ -142,20 +122,19 @@ class TensorCores(NamedTuple):
         plan.add(Launch("pack_pieces", source, (right.name, target.name), items, local, work), self.constant)
 
 
-def reads_whole_pieces(left: Matrix, form: Form) -> bool:
+def described(job: Job, left: Matrix, result: Matrix, form: Form) -> Job:
+    """With what these kernels need to know of the operands' layouts."""
     aligned = left.run % form.piece == left.alignment(1, form.piece) % form.piece == 0
-    return aligned and left.columns.step == 1 and ITEM_BYTES[left.dtype] == form.item_bytes
-
-
-def _tiles(job: Job, block: Block) -> int:
-    batches, m, n, _ = job.shape
-    return batches * ceil_div(m, block.tile_m) * ceil_div(n, block.tile_n)
+    copied = aligned and left.columns.step == 1 and ITEM_BYTES[left.dtype] == form.item_bytes
+    return job._replace(
+        scalar_operand=None if copied else "left", output_type=result.dtype, scattered_output=result.columns.step != 1
+    )
 
 
 def _groups(job: Job, block: Block, config: Mapping[str, int], device: Device) -> int:
     """A persistent work-group stays on its compute unit and takes one tile after another."""
     stays = config.get("persistent") and block.split == 1
-    return min(_tiles(job, block), device.compute_units) if stays else _tiles(job, block)
+    return min(tensor_cost.tiles(job, block), device.compute_units) if stays else tensor_cost.tiles(job, block)
 
 
 def _result_width(result: Matrix, block: Block) -> int:
@@ -170,17 +149,36 @@ def _result_width(result: Matrix, block: Block) -> int:
 
 @lru_cache(maxsize=1024)
 def _default(engine: TensorCores, job: Job, device: Device) -> Mapping[str, int]:
-    choices = engine.space(job, device)
+    choices, (_, m, n, _) = engine.space(job, device), job.shape
+    fixed = {"cached": 0, "stages": 2, "split_k": 1} | ({"persistent": 1} if "persistent" in choices else {})
 
-    def seconds(config: Mapping[str, int]) -> float:
+    def deepened(config: dict[str, int]) -> tuple[float, dict[str, int]]:
         block = engine.block(job, config)
+        stages = max(2, min(4, device.static_local_bytes * block.stages // block.local_bytes))
+        block = block._replace(stages=stages)
         if not engine.fits(block, device):
-            return float("inf")
-        work = engine.work(job, block, job.item_bytes)
-        return launch_seconds(work, _tiles(job, block) * block.split * block.items, block.items, device)
+            return float("inf"), config
+        groups = _groups(job, block, config, device)
+        work, items = tensor_cost.work(job, block, groups), groups * block.split * block.group_size
+        return launch_seconds(work, items, block.group_size, device), config | {"stages": stages}
 
-    wanted = {"warpgroups": 2, "strips": 1, "tile_n": 64, "stages": 2, "cached": 0, "split_k": 1, "persistent": 1}
-    best = {name: min(size, choices[name][-1]) for name, size in wanted.items() if name in choices}
-    for name in ("tile_n", "warpgroups", "split_k", "stages"):
-        best = min((best | {name: value} for value in choices[name]), key=seconds)
-    return best
+    def with_splits(warpgroups: int, strips: int, tile_n: int) -> Iterator[dict[str, int]]:
+        config = fixed | {"warpgroups": warpgroups, "strips": strips, "tile_n": tile_n}
+        yield config
+        filling = device.compute_units / tensor_cost.tiles(job, engine.block(job, config))
+        if count := bisect_right(choices["split_k"], filling) * (filling >= 2):
+            yield config | {"split_k": choices["split_k"][count - 1]}
+
+    # For each number of panels, the narrowest tile that covers the columns with so many.
+    widths = sorted({ceil_div(n, width): width for width in choices["tile_n"][::-1]}.values())
+    configs = (
+        config
+        for warpgroups, strips in _SHAPES[engine.instructions]
+        if warpgroups * strips <= ceil_div(m, 64)
+        for width in widths
+        if width >= min(n / 2, 64 * min(1, m * n / _FEW_OUTPUTS))
+        for config in with_splits(warpgroups, strips, width)
+    )
+    best = min(map(deepened, configs), key=lambda timed: timed[0])[1]
+    best["cached"] = choices["cached"][-1] * (best["tile_n"] <= 64)  # a narrow tile waits mostly for its left operand
+    return {name: best[name] for name in choices}

@@ -5,10 +5,11 @@ from clpick.errors import require
 from clpick.kernels import key as keys
 from clpick.kernels.codegen import arithmetic
 from clpick.kernels.codegen.indexing import Matrix
+from clpick.kernels.codegen.operands import as_product
 from clpick.kernels.config import Config
 from clpick.kernels.gemm.candidates import ANY_GEMM, POINTWISE_ONLY, ImplicitGemmTransposed, OneProduct
 from clpick.kernels.gemm.engine import Engine, Job
-from clpick.kernels.gemm.tensor import TensorCores, reads_whole_pieces
+from clpick.kernels.gemm.tensor import TensorCores, described
 from clpick.kernels.gemm.tensor_forms import form_of
 from clpick.kernels.plan import Plan
 from clpick.problem import Problem
@@ -42,9 +43,8 @@ class OnTensorCores(OneProduct):
         return None
 
     def _job(self, problem: Problem, device: Device) -> Job:
-        windows = self._windows(problem)
-        whole = windows is None or reads_whole_pieces(windows, form_of(problem))
-        return super()._job(problem, device)._replace(scalar_operand=None if whole else "left")
+        left, _, output = as_product(problem)
+        return described(super()._job(problem, device), self._windows(problem) or left, output.matrix, form_of(problem))
 
 
 class TensorGemm(OnTensorCores):

@@ -22,4 +22,8 @@ class TensorWinograd(StagedWinograd):
 
     def _job(self, conv: Conv2d, device: Device) -> Job:
         copied = conv.layout == "nhwc" and conv.weights_shape[1] % SPLIT.piece == 0
-        return super()._job(conv, device)._replace(scalar_operand=None if copied else "left")
+        return (
+            super()
+            ._job(conv, device)
+            ._replace(scalar_operand=None if copied else "left", scattered_output=conv.layout == "nchw")
+        )
