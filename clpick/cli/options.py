@@ -26,6 +26,16 @@ def with_options(*options: Callable[[Command], Command]) -> Callable[[Command], 
     return decorate
 
 
+def _named_sizes(context: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, int]:
+    sizes = {}
+    for text in given:
+        name, _, size = text.rpartition("=")
+        if not name.strip():
+            raise click.BadParameter(f"{text!r} is not NAME=SIZE, such as sequence_length=128")
+        sizes[name.strip()] = click.IntRange(1).convert(size, option, context)
+    return sizes
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 db_option = click.option("--db", metavar="FILE", help="The database. [default: CLPICK_DB, or the user's data folder]")
 device_option = click.option("--device", help="A number from `clpick devices`, gpu, cpu, or part of a name.")
@@ -37,6 +47,14 @@ workload_options = with_options(
     click.option("--dtype", metavar="TYPE", help="float32 (the default), float16, int8 or uint8."),
     click.option("--layout", type=click.Choice(["nchw", "nhwc"], case_sensitive=False), help="[default: nchw]"),
     click.option("--batch", type=int, help="The batch size of every layer."),
+    click.option(
+        "--dim",
+        "dims",
+        metavar="NAME=SIZE",
+        multiple=True,
+        callback=_named_sizes,
+        help="A symbolic size in an ONNX model.",
+    ),
     click.option("--fast-math", is_flag=True, help="Admit half-precision sums; errors up to 2e-2."),
 )
 kernel_options = with_options(
@@ -49,7 +67,7 @@ kernel_options = with_options(
 
 def layers_of(workloads: Sequence[str], options: dict[str, Any]) -> list[Layer]:
     """Takes the workload options out of `options`."""
-    chosen = {name: options.pop(name) for name in ("dtype", "layout", "batch", "fast_math")}
+    chosen = {name: options.pop(name) for name in ("dtype", "layout", "batch", "fast_math", "dims")}
     options["allow"] = options.get("allow") or None
     return [layer for workload in workloads for layer in clpick.load_workload(workload, **chosen)]
 

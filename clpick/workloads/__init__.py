@@ -2,5 +2,6 @@
 
 from clpick.workloads.layer import Layer
 from clpick.workloads.loading import load_workload
+from clpick.workloads.workload import Skipped, Workload
 
-__all__ = ["Layer", "load_workload"]
+__all__ = ["Layer", "Skipped", "Workload", "load_workload"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
@@ -29,9 +30,12 @@ _ALIASES = {
     "kernel": "kernel_size",
     "pad": "padding",
 }
+_OTHER_SPELLINGS = {"layer": "name", "layer_name": "name", "batch_size": "batch", "data_type": "dtype"}
+# A padding along one axis stands for both of its sides.
+_AXES = {"pad_h": ("pad_top", "pad_bottom"), "pad_w": ("pad_left", "pad_right")}
 _REQUIRED = {Conv2d: ("in_channels", "height", "width", "out_channels", "kernel_size"), Gemm: ("m", "n", "k")}
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None}
-KNOWN_NAMES = {"name", "count", *_CONV_FIELDS, *_GEMM_FIELDS, *(side for sides, _ in _SIDES.values() for side in sides)}
+KNOWN_NAMES = {"name", "count", *_CONV_FIELDS, *_GEMM_FIELDS, *_AXES}.union(*(sides for sides, _ in _SIDES.values()))
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Layer:
 
 def field_name(text: str) -> str:
     name = re.sub(r"[\s-]+", "_", text.strip().lower())
-    return _ALIASES.get(name, name)
+    return _ALIASES.get(name) or _OTHER_SPELLINGS.get(name, name)
 
 
 def unknown_name(name: str) -> WorkloadError:
@@ -52,9 +56,12 @@ def unknown_name(name: str) -> WorkloadError:
 
 
 def _value(name: str, text: str) -> Any:
-    text = text.strip().lower()
+    text = unicodedata.normalize("NFKC", text).strip().lower()
     if name in ("alpha", "beta", "leaky_slope"):
-        return float(text) if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", text) else text
+        number = re.fullmatch(r"[+-]?(\d+([.,]\d*)?|\.\d+)(e[+-]?\d+)?", text)
+        return float(text.replace(",", ".")) if number else text
+    if name not in _SIDES and re.fullmatch(r"[1-9]\d{0,2}([ ']\d{3}){1,3}", text):
+        return int(re.sub(r"\D", "", text))
     if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):
         raise WorkloadError(f"{name}: {text} could be a fraction or thousands; write it without the separator")
     if whole := re.fullmatch(r"([+-]?\d{1,18})(\.0+|,00?)?", text if name not in _SIDES else text.replace(",", "x")):
@@ -70,6 +77,11 @@ def layer_from_text(cells: Mapping[str, str], chosen: Mapping[str, Any], fallbac
     """Only what the text states is set, and what the caller has `chosen`."""
     values = {name: _value(name, text) for name, text in cells.items() if text.strip() and name != "name"}
     count = integer("count", values.pop("count", 1))
+    for axis, ends in _AXES.items():
+        if axis in values:
+            if values.keys() & {"padding", *ends}:
+                raise WorkloadError(f"{axis} and another padding are both given; keep one")
+            values |= dict.fromkeys(ends, values.pop(axis))
     for name, (sides, absent) in _SIDES.items():
         if given := [side for side in sides if side in values]:
             if name in values:

@@ -1,17 +1,24 @@
-"""The library call `load_workload`."""
+"""The library call `load_workload`: finds out what a source is, and hands it to its reader."""
 
 import os
 import re
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from clpick.errors import ProblemError, WorkloadError
-from clpick.problem import Problem
+from clpick.errors import ClpickWarning, ProblemError, WorkloadError, needs_extra
+from clpick.fields import data_type, integer, word
+from clpick.problem import DATA_TYPES, LAYOUTS
+from clpick.workloads import benchdnn, miopen, table
 from clpick.workloads.layer import KNOWN_NAMES, Layer, describe, field_name, layer_from_text, unknown_name
 from clpick.workloads.networks import NETWORKS, network
-from clpick.workloads.table import read_csv
+from clpick.workloads.text import LineError, commands, lines_of
+from clpick.workloads.workload import Found, Workload
+
+LARGEST_TEXT_BYTES = 2**26
+LARGEST_MODEL_BYTES = 2**31  # the most that protobuf and FlatBuffers can address
 
 
 def load_workload(
@@ -21,30 +28,88 @@ def load_workload(
     layout: str | None = None,
     batch: int | None = None,
     fast_math: bool = False,
-) -> list[Layer]:
-    """The layers of a built-in network, a CSV file, or one layer typed inline. Equal layers are merged and counted.
+    dims: Mapping[str, int] | None = None,
+) -> Workload:
+    """The layers of a built-in network, a file, or one layer typed inline. Equal layers are merged and counted.
 
-    The keywords replace what the workload itself says.
+    A file is an ONNX or TFLite model, a CSV table, a benchdnn shape file or a log of MIOpenDriver commands. The
+    keywords replace what the workload itself says, and `dims` sizes an ONNX model's symbolic dimensions. What clpick
+    cannot run is listed in a ClpickWarning, and in the result's `skipped`.
     """
-    options = {"dtype": dtype, "layout": layout, "batch": batch, "fast_math": fast_math or None}
+    options = {
+        "dtype": None if dtype is None else data_type("dtype", dtype, DATA_TYPES),
+        "layout": None if layout is None else word("layout", layout, LAYOUTS),
+        "batch": None if batch is None else integer("batch", batch),
+        "fast_math": fast_math or None,
+    }
     chosen = {name: value for name, value in options.items() if value is not None}
-    text = os.fspath(source)
-    if isinstance(source, str) and text.lower() in NETWORKS:
-        layers = network(text.lower(), chosen)
-    elif isinstance(source, str) and "=" in text and not os.path.exists(text):  # noqa: PTH110 (takes any length)
-        layers = [_inline(text, chosen)]
-    elif os.path.exists(path := Path(text).expanduser()):  # noqa: PTH110
-        layers = read_csv(path, chosen)
-    else:
-        raise WorkloadError(
-            f"{text[:200]!r} is not a file, a built-in network ({', '.join(NETWORKS)}) or a layer such as "
-            "cin=64,h=56,w=56,cout=64,kernel=3,pad=1 or m=128,n=3072,k=768"
-        )
-    merged: dict[Problem, Layer] = {}
-    for layer in layers:
-        first = merged.get(layer.problem)
-        merged[layer.problem] = replace(first, count=first.count + layer.count) if first else layer
-    return list(merged.values())
+    sizes = {name: integer(name, size) for name, size in (dims or {}).items()}
+    label = os.fspath(source)[:1000]
+    try:
+        workload = Workload(_read(source, chosen, sizes))
+    except (WorkloadError, ProblemError) as error:
+        raise WorkloadError(f"{label}{',' if isinstance(error, LineError) else ':'} {error}") from error
+    if not workload:
+        raise WorkloadError(f"{label}: has no convolution or GEMM that clpick can run{workload.list_skipped()}")
+    if workload.skipped:
+        warnings.warn(f"{label}: left out{workload.list_skipped()}", ClpickWarning, stacklevel=2)
+    return workload
+
+
+def _read(source: str | os.PathLike[str], chosen: Mapping[str, Any], dims: Mapping[str, int]) -> Iterable[Found]:
+    text, typed = os.fspath(source), isinstance(source, str)
+    if typed and text.lower() in NETWORKS:
+        return network(text.lower(), chosen)
+    if os.path.exists(path := os.path.expanduser(text)):  # noqa: PTH110, PTH111 (these take any text)
+        return _read_file(Path(path), chosen, dims)
+    if typed and (found := _read_commands([text], chosen)):
+        return found
+    if typed and "=" in text:
+        return [_inline(text, chosen)]
+    raise WorkloadError(
+        f"is not a file, a built-in network ({', '.join(NETWORKS)}) or a layer such as "
+        "cin=64,h=56,w=56,cout=64,kernel=3,pad=1 or m=128,n=3072,k=768"
+    )
+
+
+def _read_file(path: Path, chosen: Mapping[str, Any], dims: Mapping[str, int]) -> Iterable[Found]:
+    if path.suffix.lower() == ".onnx":
+        with needs_extra("onnx"):
+            from clpick.workloads.onnx_layers import read_onnx
+        return read_onnx(_content(path, LARGEST_MODEL_BYTES), chosen, dims)
+    if path.suffix.lower() in (".tflite", ".lite"):
+        with needs_extra("tflite"):
+            from clpick.workloads.tflite_layers import read_tflite
+        return read_tflite(_content(path, LARGEST_MODEL_BYTES), chosen)
+    lines = lines_of(_content(path, LARGEST_TEXT_BYTES))
+    if header := table.find_header(lines):
+        return table.read_csv(lines, header, chosen)
+    if found := _read_commands(lines, chosen):
+        return found
+    raise WorkloadError(
+        "has no header row, benchdnn descriptor or MIOpenDriver command. A CSV needs the columns in_channels, "
+        "height, width, out_channels and kernel_size, or m, n and k"
+    )
+
+
+def _content(path: Path, most: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            # A pipe has no size, so the read is bounded too.
+            if (size := path.stat().st_size) <= most and len(content := file.read((size or most) + 1)) <= most:
+                return content
+    except OSError as error:
+        raise WorkloadError(error.strerror) from error
+    raise WorkloadError(f"a file of this kind is at most {most >> 20} MiB")
+
+
+def _read_commands(lines: Sequence[str], chosen: Mapping[str, Any]) -> Iterable[Found] | None:
+    for _, text in commands(lines):
+        if miopen.COMMAND.search(text):
+            return miopen.read_miopen(lines, chosen)
+        if benchdnn.DESCRIPTOR.search(text):
+            return benchdnn.read_benchdnn(lines, chosen)
+    return None
 
 
 def _inline(text: str, chosen: Mapping[str, Any]) -> Layer:
@@ -53,17 +118,12 @@ def _inline(text: str, chosen: Mapping[str, Any]) -> Layer:
         r"[\s,;]*\b([A-Za-z_]+)\s*=", re.sub(r"(?i)^\s*(conv2d|conv|gemm)\b[:\s]*", "", text[:10_000])
     )
     names = [field_name(name) for name in pieces[::2]]
-    try:
-        if start.strip():
-            raise WorkloadError(f"{start.strip()!r} is not name=value")
-        for name in names:
-            if name not in KNOWN_NAMES:
-                raise unknown_name(name)
-            if names.count(name) > 1:
-                raise WorkloadError(f"{name} is given twice")
-        layer = layer_from_text(
-            dict(zip(names, (value.strip(" ,;") for value in pieces[1::2]), strict=True)), chosen, ""
-        )
-    except (WorkloadError, ProblemError) as error:
-        raise WorkloadError(f"{text[:200]}: {error}") from error
+    if start.strip():
+        raise WorkloadError(f"{start.strip()!r} is not name=value")
+    for name in names:
+        if name not in KNOWN_NAMES:
+            raise unknown_name(name)
+        if names.count(name) > 1:
+            raise WorkloadError(f"{name} is given twice")
+    layer = layer_from_text(dict(zip(names, (value.strip(" ,;") for value in pieces[1::2]), strict=True)), chosen, "")
     return layer if layer.name else replace(layer, name=describe(layer.problem))

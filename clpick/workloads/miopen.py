@@ -1,0 +1,117 @@
+"""Layers from MIOpenDriver commands, alone or among a log's other output."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from clpick.errors import UnsupportedError, WorkloadError, require
+from clpick.fields import integer, word
+from clpick.problem import Conv2d
+from clpick.workloads import stated
+from clpick.workloads.layer import Layer
+from clpick.workloads.text import at_line, commands, whole_number
+from clpick.workloads.workload import Found, Skipped, check_layer_count
+
+COMMAND = re.compile(r"""MIOpenDriver(?:\.exe)?["']?\s+(\w+(?:\s+-[^|;&>"'`]*|\s*$))""", re.IGNORECASE)
+
+_TYPES = {"conv": "float32", "convfp16": "float16", "convbfp16": "bfloat16", "convint8": "int8"}
+# Each long name with its short form and the driver's default.
+_FLAGS: dict[str, tuple[str, Any]] = {
+    "batchsize": ("n", 100),
+    "in_channels": ("c", 3),
+    "out_channels": ("k", 32),
+    "in_h": ("H", 32),
+    "in_w": ("W", 32),
+    "fil_h": ("y", 3),
+    "fil_w": ("x", 3),
+    "pad_h": ("p", 0),
+    "pad_w": ("q", 0),
+    "conv_stride_h": ("u", 1),
+    "conv_stride_w": ("v", 1),
+    "dilation_h": ("l", 1),
+    "dilation_w": ("j", 1),
+    "group_count": ("g", 1),
+    "forw": ("F", 0),
+    "bias": ("b", 0),
+    "spatial_dim": ("_", 2),
+    "mode": ("m", "conv"),
+    "pad_mode": ("z", "default"),
+    "in_layout": ("I", "nchw"),
+    "out_layout": ("O", ""),
+}
+_SPELLINGS = {spelling: name for name, (short, _) in _FLAGS.items() for spelling in (f"-{short}", f"--{name}")}
+
+
+def read_miopen(lines: Sequence[str], chosen: Mapping[str, Any]) -> Iterator[Found]:
+    """A log repeats its commands at every step, so each distinct one is parsed once and counted."""
+    counts: Counter[str] = Counter()
+    first_lines: dict[str, int] = {}
+    for line, text in commands(lines):
+        for command in COMMAND.findall(text):
+            counts[command] += 1
+            first_lines.setdefault(command, line)
+    check_layer_count(len(counts))
+    for command, line in first_lines.items():
+        operation, *arguments = command.split()
+        if not stated.is_layer(operation):
+            continue
+        with at_line(line):
+            try:
+                require(operation.lower() in _TYPES, f"MIOpenDriver {operation} is not read")
+                problem = _convolution(_TYPES[operation.lower()], _flags(arguments), chosen)
+                yield Layer(f"line{line}", problem, counts[command])
+            except UnsupportedError as error:
+                yield Skipped(f"line {line}", str(error))
+
+
+def _flags(arguments: list[str]) -> dict[str, Any]:
+    values = {name: default for name, (_, default) in _FLAGS.items()}
+    words = (part for argument in arguments for part in argument.split("=", 1))
+    for flag in words:
+        if not flag.startswith("-"):
+            raise WorkloadError(f"expected a flag, not {flag[:60]!r}")
+        if (value := next(words, None)) is None or re.match(r"--?[A-Za-z]", value):
+            raise WorkloadError(f"{flag[:60]} has no value")
+        if name := _SPELLINGS.get(flag):
+            values[name] = whole_number(flag, value) if isinstance(values[name], int) else value.lower()
+        elif len(flag) > 2 and not flag.endswith("_d"):  # the depth's flags are close to the height's
+            for close in difflib.get_close_matches(flag.lower(), _SPELLINGS, 1, cutoff=0.87):
+                raise WorkloadError(f"{flag} is not a flag; did you mean {close}?")
+    return values
+
+
+def _convolution(dtype: str, flags: dict[str, Any], chosen: Mapping[str, Any]) -> Conv2d:
+    def both(name: str) -> tuple[int, int]:
+        return flags[f"{name}_h"], flags[f"{name}_w"]
+
+    passes = integer("--forw", flags["forw"], 0, 7)
+    require(passes == 0 or passes & 1, stated.NOT_FORWARD)
+    require(word("--mode", flags["mode"], ("conv", "trans")) == "conv", stated.TRANSPOSED)
+    require(flags["spatial_dim"] == 2, stated.NOT_TWO_DIMENSIONAL)
+    layout = flags["in_layout"]
+    plain = layout in ("nchw", "nhwc") and flags["out_layout"] in ("", layout)
+    require(plain or "layout" in chosen, "input and output must both be NCHW or both NHWC")
+    if "dtype" not in chosen:
+        stated.check_types(dtype)
+    padding: tuple[int, ...] = both("pad")
+    pad_mode = word("--pad_mode", flags["pad_mode"], ("default", "same", "valid"))
+    # The driver heeds the mode only for dense filters, and then pads both sides alike, rounding down.
+    if pad_mode != "default" and (1, 1) in (both("dilation"), both("fil")):
+        smaller, _ = stated.same_padding(both("in"), both("fil"), both("conv_stride"), (1, 1))
+        padding = smaller if pad_mode == "same" else (0, 0)
+    fields = {"batch": flags["batchsize"], "dtype": dtype, "layout": layout, **chosen}
+    return Conv2d(
+        in_channels=flags["in_channels"],
+        height=flags["in_h"],
+        width=flags["in_w"],
+        out_channels=flags["out_channels"],
+        kernel_size=both("fil"),
+        stride=both("conv_stride"),
+        padding=padding,
+        dilation=both("dilation"),
+        groups=flags["group_count"] or 1,
+        bias=flags["bias"] != 0,
+        **fields,
+    )
