@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -30,9 +31,9 @@ def _named_sizes(context: click.Context, option: click.Parameter, given: Sequenc
     sizes = {}
     for text in given:
         name, _, size = text.rpartition("=")
-        if not name.strip():
+        if not name.strip() or not re.fullmatch(r"\s*\d{1,10}\s*", size):
             raise click.BadParameter(f"{text!r} is not NAME=SIZE, such as sequence_length=128")
-        sizes[name.strip()] = click.IntRange(1).convert(size, option, context)
+        sizes[name.strip()] = int(size)
     return sizes
 
 

@@ -1,12 +1,12 @@
 """Layers from an ONNX model: convolutions and matrix products, in floats or quantised."""
 
 import graphlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MutableSequence
 from typing import Any, NamedTuple
 
 import onnx
 import onnx.inliner
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from clpick.errors import ProblemError, UnsupportedError, WorkloadError, require
 from clpick.fields import integers
@@ -56,7 +56,7 @@ def read_onnx(content: bytes, chosen: Mapping[str, Any], dims: Mapping[str, int]
 
 
 def _name(node: onnx.NodeProto) -> str:
-    return str(node.name or next(iter(node.output), node.op_type))
+    return node.name or next(iter(node.output), node.op_type)
 
 
 def _nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
@@ -74,12 +74,27 @@ def _parsed(content: bytes) -> onnx.ModelProto:
         raise WorkloadError("is not an ONNX model, or is cut short") from error
     if not model.graph.node or not model.opset_import:
         raise WorkloadError("is not an ONNX model, or is cut short: it lacks nodes or an operator set")
+    if not _names_are_text(model):
+        raise WorkloadError("is damaged: a name in it is not text")
     try:
         if _inlined_size(model) > MOST_LAYERS:
             raise WorkloadError(f"a model has at most {MOST_LAYERS} nodes")
         return onnx.inliner.inline_local_functions(model) if model.functions else model
     except (graphlib.CycleError, RuntimeError, onnx.checker.ValidationError) as error:
         raise WorkloadError(f"its functions cannot be expanded: {error}") from error
+
+
+def _names_are_text(message: Any) -> bool:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    if isinstance(message, onnx.TensorProto):  # listing its fields would copy the weights
+        return isinstance(message.name, str)
+    for field, value in message.ListFields():
+        items = value if isinstance(value, MutableSequence) else [value]
+        if field.type == field.TYPE_STRING and field.name != "doc_string" and bytes in map(type, items):
+            return False
+        if field.type == field.TYPE_MESSAGE and not all(map(_names_are_text, items)):
+            return False
+    return True
 
 
 def _inlined_size(model: onnx.ModelProto) -> int:

@@ -40,7 +40,7 @@ _STAND_INS = {
     **dict.fromkeys(("Gelu", "FastGelu", "BiasGelu", "QuickGelu", "SkipLayerNormalization"), ("Identity", _FIRST)),
 }
 _STAND_IN_OPSET = 19
-_TYPE_NAMES = {TensorProto.FLOAT: "float32", TensorProto.DOUBLE: "float64"}
+_TYPE_NAMES: dict[int, str] = {TensorProto.FLOAT: "float32", TensorProto.DOUBLE: "float64"}
 
 
 def domain_of(node: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:

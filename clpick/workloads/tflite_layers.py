@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import tflite
+import tflite  # type: ignore[import-untyped]
 
 from clpick.errors import ClpickError, ProblemError, UnsupportedError, WorkloadError, require
 from clpick.fields import integer, integer_range

@@ -1,8 +1,11 @@
+import json
 import random
 
 import pytest
+from click.testing import CliRunner
 
-from clpick import Conv2d, Gemm, ProblemError, WorkloadError, load_workload
+from clpick import ClpickWarning, Conv2d, Gemm, ProblemError, WorkloadError, load_workload
+from clpick.cli import main
 from clpick.workloads.layer import describe
 from tests.random_cases import random_problem
 
@@ -55,6 +58,9 @@ def test_options_reach_every_layer():
         CSV.replace("in_channels", "In Channels").replace("name", '"NAME"'),
         "My layers,,,\n\n" + CSV.replace("\n", "\n,,,\n\n"),
         CSV.replace("32", "32.0").replace("\n", ",\n"),
+        f"```csv\n{CSV}```\n",
+        "|" + CSV.replace("count\n", "count\n---,:-:\n").replace(",", " | ").replace("\n", " |\n|"),
+        CSV.replace("count\n", "count\n-,-,(px),[px],-,-,-,-,-\n").replace("name", "Layer"),
         CSV.replace("count", "count,remark").replace("1,2\n", "1,2,slow\n"),
     ],
 )
@@ -66,6 +72,32 @@ def test_per_side_columns_and_gemms(tmp_path):
     wide = "batch,cin,h,w,cout,kernel_h,kernel_w,stride_h,pad_left,pad_right,groups\n2,4,9,9,6,1,7,2,3,2,2\n"
     assert read(tmp_path, wide) == [("layer1", Conv2d(2, 4, 9, 9, 6, (1, 7), (2, 1), (0, 3, 0, 2), groups=2), 1)]
     assert read(tmp_path, "name,m,n,k\nfc,1,2,3\nagain,1,2,3\n", layout="nhwc") == [("fc", Gemm(1, 2, 3), 2)]
+
+
+def test_other_spellings_of_columns_and_numbers(tmp_path):
+    axes = "Batch Size,cin,h,w,cout,kernel,pad_h,pad_w\n2,1\xa0024,9,9,6,3,1,2\n"
+    assert read(tmp_path, axes) == [("layer1", Conv2d(2, 1024, 9, 9, 6, 3, padding=(1, 2)), 1)]
+    assert read(tmp_path, "m;n;k;alpha\n1;2;3;0,5\n") == [("layer1", Gemm(1, 2, 3, alpha=0.5), 1)]
+
+
+def test_an_unknown_column_of_numbers_is_named(tmp_path):
+    with pytest.warns(ClpickWarning, match="not a field of a layer: column S"):
+        read(tmp_path, CSV.replace("stride", "S"))
+
+
+@pytest.mark.parametrize(("name", "size"), [("a.csv", 2**26), ("a.onnx", 2**31), ("a.tflite", 2**31)])
+def test_a_file_past_the_limit_is_refused(tmp_path, name, size):
+    with (tmp_path / name).open("wb") as file:
+        file.truncate(size + 1)
+    with pytest.raises(WorkloadError, match=f"{name}: .* at most {size >> 20} MiB"):
+        load_workload(tmp_path / name)
+
+
+def test_commands_list_what_is_left_out_as_plain_text(tmp_path):
+    (file := tmp_path / "shapes").write_text('ic8ih8oc8kh3\nic8id8ih8oc8kd3kh3n"deep\x1b[2J"\n')
+    result = CliRunner().invoke(main, ["select", str(file), "--target", "Mali-G52", "--json"])
+    assert [row["name"] for row in json.loads(result.stdout)] == ["line1"]
+    assert "only 1D and 2D convolutions are supported: line 2 (deep [2J)" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -81,7 +113,7 @@ def test_per_side_columns_and_gemms(tmp_path):
         (CSV.replace(",2,1,2\n", "\n"), "line 2: has 6 cells"),
         (CSV + "third,1,2,3,4,1,1,0,1,7\n", "line 4: has 10 cells"),
         (CSV.encode("utf-16"), "UTF-8"),
-        (b"m,n,k\n" + b" " * 2**24, "at most 16 MiB"),
+        ("m,n,k\n" + "1,1,1\n" * 100_001, "at most 100000 layers"),
     ],
     ids=range(11),
 )
