@@ -1,6 +1,8 @@
 """The `clpick tune` command."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,6 +19,10 @@ from clpick.cli.options import (
     workload_options,
 )
 
+if TYPE_CHECKING:
+    from clpick.device import Device
+    from clpick.tuner.tuning import TunedChoice
+
 
 @click.command()
 @click.argument("workloads", metavar="[WORKLOAD]...", nargs=-1)
@@ -26,8 +32,9 @@ from clpick.cli.options import (
 @click.option("--effort", type=click.Choice(["rapid", "normal", "exhaustive"]), default="normal", show_default=True)
 @click.option("--local-only", is_flag=True, help="Keep each layer's kernel and blocks; tune only local work sizes.")
 @click.option("--workers", type=click.IntRange(1, 256), help="Processes that compile. [default: by cores and memory]")
+@click.option("--scheduler", metavar="ADDRESS", help="Tune on the devices of this Dask scheduler's workers.")
 @with_options(device_option, db_option, workload_options, kernel_options, json_option)
-def tune(workloads: tuple[str, ...], device: str | None, as_json: bool, **options: Any) -> None:
+def tune(workloads: tuple[str, ...], device: str | None, scheduler: str | None, as_json: bool, **options: Any) -> None:
     """Measure kernels and store the results.
 
     Without a WORKLOAD, tunes a short representative set. Stopping loses nothing, and the next run goes on from there.
@@ -37,16 +44,26 @@ def tune(workloads: tuple[str, ...], device: str | None, as_json: bool, **option
     from clpick.cli import display
     from clpick.device import resolve_device
 
-    layers, chosen = layers_of(workloads or ["representative"], options), resolve_device(device)
-    name_device(chosen, as_json)
-    with display.tuning_progress(options["budget"]) as report:
-        results = clpick.tune(layers, chosen, progress=report, **options)
+    layers = layers_of(workloads or ["representative"], options)
+    results: dict[Device, list[TunedChoice]]
+    if scheduler is None:
+        chosen = resolve_device(device)
+        name_device(chosen, as_json)
+        with display.tuning_progress(options["budget"]) as report:
+            results = {chosen: clpick.tune(layers, chosen, progress=report, **options)}
+    else:
+        with display.tuning_progress(options["budget"]) as report:
+            results = clpick.tune_farm(layers, scheduler, device=device, progress=report, **options)
+    for tuned_on, choices in results.items():
+        if scheduler is not None:
+            name_device(tuned_on, as_json)
+        if not as_json:
+            display.tuned(layers, choices)
     if as_json:
         print_json(
             [
-                {"name": layer.name, "count": layer.count, **one.to_dict()}
-                for layer, one in zip(layers, results, strict=True)
+                {"name": layer.name, "count": layer.count, **one.to_dict(), "fingerprint": tuned_on.fingerprint}
+                for tuned_on, choices in results.items()
+                for layer, one in zip(layers, choices, strict=True)
             ]
         )
-    else:
-        display.tuned(layers, results)
