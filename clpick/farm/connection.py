@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from distributed import Client, Security
-from distributed.comm import connect
+from distributed.comm.core import connect
 from distributed.utils import silence_logging_cmgr
 
 from clpick.errors import ArgumentError, TuningError
@@ -30,9 +30,9 @@ def connected(scheduler: str | Client) -> Iterator[Client]:
             thread.submit(asyncio.run, _knock(address)).result()
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except Exception as error:  # Dask's errors for addresses, certificates and other servers share no base
-        cause = f" ({error.__cause__})" if error.__cause__ else ""
+        cause = ": ".join(filter(None, (str(error), str(error.__cause__ or "")))) or "no answer"
         raise TuningError(
-            f"cannot connect to the scheduler {address}: {str(error) or type(error).__name__}{cause}. Check that "
+            f"cannot connect to the scheduler {address}: {cause}. Check that "
             "`dask scheduler` runs there, and that a tls:// address has its certificates in Dask's configuration."
         ) from error
     try:

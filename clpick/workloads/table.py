@@ -14,6 +14,7 @@ from clpick.workloads.workload import Found, Skipped, check_layer_count
 _SEPARATORS = ",;\t|"
 _LATEST_HEADER_LINE = 100
 _LONGEST_HEADER = 100_000
+_MOST_COLUMNS = 2**14  # a spreadsheet's
 _SUMMARY_ROWS = ("total", "totals", "subtotal", "grand_total")
 # Empty cells, a Markdown table's rule, a code fence, or a row of units.
 _DECORATION = re.compile(r"[\s:=-]*|```\w*|\s*[(\[][^\d()\[\]]*[)\]]\s*")
@@ -76,6 +77,8 @@ def _names(cells: list[str]) -> list[str]:
 
 def _columns(titles: list[str]) -> list[str]:
     """Other columns are allowed, unless they look like a misspelt field."""
+    if len(titles) > _MOST_COLUMNS:
+        raise WorkloadError(f"a table has at most {_MOST_COLUMNS} columns")
     names = _names(titles)
     for name in names:
         if name in KNOWN_NAMES and names.count(name) > 1:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 from clpick.errors import ProblemError, WorkloadError
 
+MOST_LINES = 2_000_000
+
 
 class LineError(WorkloadError):
     """`load_workload` adds the file."""
@@ -24,6 +26,8 @@ def at_line(line: int) -> Iterator[None]:
 
 
 def lines_of(content: bytes) -> list[str]:
+    if max(map(content.count, b"\n\r")) > MOST_LINES:
+        raise WorkloadError(f"a text file has at most {MOST_LINES} lines")
     try:
         return io.StringIO(content.decode("utf-8-sig"), newline=None).readlines()
     except UnicodeDecodeError as error:

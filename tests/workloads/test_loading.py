@@ -114,8 +114,10 @@ def test_commands_list_what_is_left_out_as_plain_text(tmp_path):
         (CSV + "third,1,2,3,4,1,1,0,1,7\n", "line 4: has 10 cells"),
         (CSV.encode("utf-16"), "UTF-8"),
         ("m,n,k\n" + "1,1,1\n" * 100_001, "at most 100000 layers"),
+        ("\n" * 2_000_001, "at most 2000000 lines"),
+        ("m,n,k" + "," * 2**14, "at most 16384 columns"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_bad_file_gives_the_line_and_the_cause(tmp_path, text, message):
     with pytest.raises(WorkloadError, match=f"layers.csv.*{message}"):
