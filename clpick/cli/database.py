@@ -141,6 +141,34 @@ def merge(files: tuple[str, ...], db: str | None, as_json: bool) -> None:
     click.echo(json.dumps({"added": added}) if as_json else f"Added {added} trials.")
 
 
+@db.command("import")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@with_options(db_option, json_option)
+def import_results(files: tuple[str, ...], db: str | None, as_json: bool) -> None:
+    """Add the results of the runner that `clpick emit --trials` wrote.
+
+    Example: clpick db import results.jsonl
+    """
+    from clpick.cli import display
+
+    imported = clpick.import_trials(files, db)
+    if as_json:
+        print_json(imported._asdict() | {"devices": [device.to_dict() for device in imported.devices]})
+        return
+    for device in imported.devices:
+        click.echo(display._plain(f"Device: {device}"))
+    click.echo(
+        f"Added {imported.added} trials, {imported.failures} of them failures; "
+        f"{imported.already_stored} were stored already."
+    )
+    if imported.left_out:
+        click.echo(
+            f"Left out {imported.left_out} whose kernels now give other plans for this device: "
+            "they were emitted for another profile, or by another version."
+        )
+    click.echo("To select or emit for this device, give the runner's .device.json file as --target.")
+
+
 @db.command()
 @click.option("--stale", is_flag=True, help="Trials of installed kernels that have changed since.")
 @click.option("--dry-run", is_flag=True, help="Only count them.")

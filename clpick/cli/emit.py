@@ -1,6 +1,88 @@
+"""The `clpick emit` command."""
+
+from __future__ import annotations
+
+import shlex
+from typing import TYPE_CHECKING, Any
+
 import click
+
+import clpick
+from clpick.cli.options import (
+    db_option,
+    device_option,
+    device_or_target,
+    json_option,
+    kernel_options,
+    layers_of,
+    name_device,
+    print_json,
+    target_option,
+    with_options,
+    workload_options,
+)
+
+if TYPE_CHECKING:
+    from clpick.deployment.emitting import EmittedLayer
 
 
 @click.command()
-def emit() -> None:
-    raise NotImplementedError
+@click.argument("workloads", metavar="WORKLOAD...", nargs=-1, required=True)
+@click.option(
+    "-o", "--out", "folder", metavar="FOLDER", default="clpick-out", show_default=True, help="Where to write."
+)
+@click.option("--trials", is_flag=True, help="Write plans to measure, and a runner for a device without Python.")
+@click.option("--candidates", type=int, metavar="N", help="With --trials: untried plans for each layer. [default: 16]")
+@with_options(device_option, target_option, db_option, workload_options, kernel_options, json_option)
+def emit(
+    workloads: tuple[str, ...], folder: str, device: str | None, target: str | None, as_json: bool, **options: Any
+) -> None:
+    """Write the chosen kernels, with a C host that runs them.
+
+    With --trials: build the runner, run it on the device, give its results to `clpick db import`, and emit again.
+
+    Example: clpick emit mobilenet_v2 --target Mali-G52 --dtype float16 --out kernels
+    """
+    if options["candidates"] is None:
+        del options["candidates"]
+    elif not options["trials"]:
+        raise click.UsageError("--candidates goes with --trials")
+    layers, chosen = layers_of(workloads, options), device_or_target(device, target)
+    name_device(chosen, as_json)
+    emitted = clpick.emit(layers, folder, chosen, **options)
+    if as_json:
+        print_json({"folder": folder, "layers": list(map(_row, emitted))})
+        return
+    if options["trials"]:
+        _show_trials(emitted, folder)
+    else:
+        _show_winners(emitted, folder)
+    if chosen.built_in:
+        click.echo("This profile is assumed. Imported results count for the real one: --target results.device.json")
+
+
+def _row(emitted: EmittedLayer) -> dict[str, Any]:
+    layer, symbol, choices = emitted
+    return {"name": layer.name, "count": layer.count, "symbol": symbol, **choices[0].to_dict(), "plans": len(choices)}
+
+
+def _show_winners(emitted: list[EmittedLayer], folder: str) -> None:
+    from clpick.cli import display
+
+    display.selected([one.layer for one in emitted], [one.choices[0] for one in emitted])
+    click.echo(f"Wrote {folder}. Try it: cd {shlex.quote(folder)} && cc -O2 *.c -o example -ldl -pthread && ./example")
+
+
+def _show_trials(emitted: list[EmittedLayer], folder: str) -> None:
+    from clpick.cli import display
+
+    def row(one: EmittedLayer) -> tuple[object, ...]:
+        measured = [choice.seconds for choice in one.choices if choice.origin == "measured"]
+        kernels = dict.fromkeys(choice.kernel for choice in one.choices)
+        best = display._time(min(measured, default=None))
+        return one.layer.name, len(one.choices) - len(measured), len(measured), best, " ".join(kernels)
+
+    display._table(("Layer", ">Untried", ">Leaders", ">Best so far", "Kernels"), map(row, emitted))
+    click.echo(f"Wrote {folder}. Next, with a compiler for the device:")
+    click.echo(f"  cd {shlex.quote(folder)} && cc -O2 *.c -o runner -lm -ldl -pthread")
+    click.echo("  ./runner  # on the device\n  clpick db import results.jsonl")

@@ -6,7 +6,7 @@ import json
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -94,13 +94,31 @@ class Database:
 
     def add_comparison(self, ranked: Sequence[Trial]) -> None:
         """Finalists of one layer, best first. The latest comparison decides the winner."""
-        latest = _OF_LAYER.with_only_columns(sa.func.max(TrialRow.comparison))
         with self._connection.transaction(write=True) as connection:
-            # A time, so that comparisons keep their order when databases merge; but never an earlier one.
-            previous = connection.scalar(latest, _layer(ranked[0].device, ranked[0].problem)) or 0
-            number = max(previous + 1, time.time_ns() // 1000)
-            placed = (replace(trial, comparison=number, place=place) for place, trial in enumerate(ranked, 1))
-            _insert(connection, placed)
+            _insert_comparison(connection, ranked)
+
+    def add_new(self, trials: Iterable[Trial], comparisons: Iterable[Sequence[Trial]]) -> list[Trial]:
+        """Adds the trials, and the comparisons in their order, that are not here yet, all or none, and returns them."""
+        with self._connection.transaction(write=True) as connection:
+
+            @cache
+            def stored(device: Device, problem: Problem) -> set[tuple[object, ...]]:
+                rows = connection.execute(_OF_LAYER, _layer(device, problem))
+                return {(row.kernel, row.plan_hash, row.created) for row in rows}
+
+            def is_new(trial: Trial) -> bool:
+                known, key = stored(trial.device, trial.problem), (trial.kernel, trial.plan_hash, trial.created)
+                new = key not in known
+                known.add(key)
+                return new
+
+            added = list(filter(is_new, trials))
+            _insert(connection, added)
+            for ranked in comparisons:
+                if is_new(ranked[0]):
+                    _insert_comparison(connection, ranked)
+                    added += ranked
+        return added
 
     def merge(self, *sources: DatabasePath) -> int:
         """Adds the trials of other databases that this one lacks, all or none, and returns how many."""
@@ -188,6 +206,14 @@ def _identity(trial: Trial) -> tuple[object, ...]:
 
 def _decoded(rows: Iterable[Any]) -> list[Trial]:
     return [Trial(_device(profile), _problem(spec), *rest) for profile, spec, *rest in rows]
+
+
+def _insert_comparison(connection: sa.Connection, ranked: Sequence[Trial]) -> None:
+    latest = _OF_LAYER.with_only_columns(sa.func.max(TrialRow.comparison))
+    # A time, so that comparisons keep their order when databases merge; but never an earlier one.
+    previous = connection.scalar(latest, _layer(ranked[0].device, ranked[0].problem)) or 0
+    number = max(previous + 1, time.time_ns() // 1000)
+    _insert(connection, (replace(trial, comparison=number, place=place) for place, trial in enumerate(ranked, 1)))
 
 
 def _insert(connection: sa.Connection, trials: Iterable[Trial]) -> None:

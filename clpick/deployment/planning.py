@@ -1,0 +1,70 @@
+"""Which plans go into a folder: a layer's winner, or the next trials of its search."""
+
+from itertools import islice
+
+from clpick.device import Device
+from clpick.kernels.config import Config
+from clpick.problem import Problem
+from clpick.selector import selection
+from clpick.selector.choice import Choice
+from clpick.selector.evidence import Evidence
+from clpick.selector.ranking import Ranking, Restrictions
+from clpick.store import location
+from clpick.store.database import Database
+from clpick.store.location import DatabasePath
+from clpick.tuner.layer import LayerState
+from clpick.tuner.runner import Attempt
+from clpick.tuner.surrogate import Lessons
+
+
+def winner_and_fallback(problem: Problem, device: Device, db: DatabasePath, limits: Restrictions) -> list[Choice]:
+    """A driver may refuse a plan that it has never built, most often for the size of its work-group."""
+    ranking = selection.ranking(problem, device, db, limits)
+    winner = selection.best(ranking, limits)
+    if winner.origin == "measured":
+        return [winner]
+    digest = winner.plan().digest
+    others = (choice for choice in sorted(ranking.choices(), key=_has_fixed_groups) if choice.plan().digest != digest)
+    return [winner, *islice(others, 1)]
+
+
+def _has_fixed_groups(choice: Choice) -> bool:
+    plan = choice.plan()
+    return any(launch.fixed_local_size for launch in plan.prepare + plan.launches)
+
+
+class TrialPlanner:
+    """Asks the tuner's search for several trials at once, since their results come back together."""
+
+    def __init__(self, device: Device, db: DatabasePath, limits: Restrictions, candidates: int) -> None:
+        self._device, self._db, self._limits, self._candidates = device, db, limits, candidates
+        self._database = Database(db) if location.stamp(location.user_path(db)) else None
+        self._lessons = Lessons()
+
+    def choices(self, problem: Problem) -> list[Choice]:
+        """The measured leaders, to be timed beside the others, then the untried plans. The incumbent is first."""
+        ranking = selection.ranking(problem, self._device, self._db, self._limits)
+        untuned = selection.best(Ranking(problem, self._device, Evidence(), self._limits), self._limits)
+        stored = self._database.trials(problem, self._device) if self._database else []
+        ranked = list(ranking.choices()) or [untuned]
+        layer = LayerState(ranked, untuned, stored, self._lessons, self._limits.max_scratch, False, False)
+        untried: dict[str, Attempt] = {}
+        while len(untried) < self._candidates and layer.gain >= 0:
+            if attempt := layer.next_attempt():
+                untried.setdefault(attempt.trial.plan_hash, attempt)
+        leaders = {attempt.trial.plan_hash: attempt for attempt in layer.finalists()} if layer.has_winner else {}
+        choices = [_choice(attempt, digest in leaders) for digest, attempt in (leaders | untried).items()]
+        return choices or [selection.best(ranking, self._limits)]  # which says why, if every plan has failed
+
+
+def _choice(attempt: Attempt, measured: bool) -> Choice:
+    trial = attempt.trial
+    return Choice(
+        trial.problem,
+        trial.device,
+        trial.kernel,
+        Config(trial.config),
+        "measured" if measured else "estimated",
+        attempt.estimate,
+        attempt.plan.scratch_bytes,
+    )

@@ -1,0 +1,131 @@
+"""Reads the file that the trial runner writes; runner/runner_journal.c is the other side."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from clpick.device import Device, profiles
+from clpick.errors import ArgumentError, ClpickError
+from clpick.problem import Problem
+from clpick.store.trial import FAILURES, OK, Trial
+from clpick.tuner import timing
+from clpick.tuner.reference import error_limit
+
+LARGEST_FILE_BYTES = 2**28
+_LONGEST_LINE_BYTES = 2**22
+_START = b'{"clpick_results":1,'
+_BOOKKEEPING = ("started", "withdrawn", "not_compared")  # only the runner needs these, to resume
+_EPOCH = datetime(1970, 1, 1)
+
+
+def label_of(problem: Problem, kernel: str, config: dict[str, int], plan_hash: str) -> dict[str, Any]:
+    """The runner repeats this with each result, so that the file can be imported without its folder."""
+    return {"problem": problem.to_dict(), "kernel": kernel, "config": config, "plan_hash": plan_hash}
+
+
+def seal_of(label: object) -> str:
+    """A label's short name, which also shows that it came back as it went out."""
+    return hashlib.sha256(json.dumps(label, sort_keys=True).encode()).hexdigest()[:16]
+
+
+class Finalist(NamedTuple):
+    trial: Trial
+    seconds: list[float]  # one for each round
+
+
+@dataclass
+class Results:
+    devices: list[Device] = field(default_factory=list)
+    trials: list[Trial] = field(default_factory=list)
+    comparisons: list[list[Finalist]] = field(default_factory=list)  # each with its incumbent first
+    cut_off: bool = False
+
+
+def read_results(file: Path) -> Results:
+    results = Results()
+    sealed: dict[tuple[str, str], Trial] = {}
+    for number, line in enumerate(_lines(file), 1):
+        try:
+            record = json.loads(line.decode(errors="replace")) if line.strip() else None
+        except (ValueError, RecursionError) as error:
+            if not line.endswith(b"\n"):
+                return replace(results, cut_off=True)
+            raise ArgumentError(f"{file}, line {number}: is not JSON. Copy the file from the device again.") from error
+        try:
+            if record is not None:
+                _add(results, sealed, record)
+        except (ClpickError, ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+            cause = f"lacks {error}" if isinstance(error, KeyError) else error
+            raise ArgumentError(f"{file}, line {number}: {cause}") from error
+    return results
+
+
+def _lines(file: Path) -> Iterator[bytes]:
+    try:
+        if file.stat().st_size > LARGEST_FILE_BYTES:
+            raise ArgumentError(f"{file}: a results file is at most {LARGEST_FILE_BYTES >> 20} MiB")
+        with file.open("rb") as stream:
+            if not stream.peek().startswith(_START):
+                raise ArgumentError(
+                    f"{file}: holds no results from the runner of this version's `clpick emit --trials`"
+                )
+            for line in iter(partial(stream.readline, _LONGEST_LINE_BYTES), b""):
+                if len(line) == _LONGEST_LINE_BYTES:
+                    raise ArgumentError(f"{file}: a line is at most {_LONGEST_LINE_BYTES >> 20} MiB")
+                yield line
+    except OSError as error:
+        raise ArgumentError(f"{file}: {error.strerror}") from error
+
+
+def _add(results: Results, sealed: dict[tuple[str, str], Trial], record: Any) -> None:
+    if "clpick_results" in record:
+        platform, answers = record["platforms"][0]["CL_PLATFORM_NAME"], record["devices"][0]["online"][0]
+        results.devices.append(profiles.from_queries(platform, answers))
+        return
+    device, status = results.devices[-1], record["status"]
+    created = _EPOCH + timedelta(microseconds=record["time"])
+    if status == "compared":
+        finalists = [(sealed.get((device.fingerprint, one["seal"])), one) for one in record["finalists"]]
+        results.comparisons.append(_comparison(finalists, created))
+    elif status == OK or status in FAILURES:
+        results.trials.append(_trial(device, record, created))
+        sealed[device.fingerprint, record["seal"]] = results.trials[-1]
+    elif status not in _BOOKKEEPING:
+        raise ValueError(f"{str(status)[:40]!r} is not a status")
+
+
+def _trial(device: Device, record: Any, created: datetime) -> Trial:
+    label = record["label"]
+    if seal_of(label) != record["seal"]:
+        raise ValueError("the problem, kernel or config is not the one that was emitted")
+    problem = Problem.from_dict(label["problem"])
+    trial = Trial(device, problem, label["kernel"], label["config"], label["plan_hash"], created=created)
+    if record["status"] != OK:
+        return replace(trial, status=record["status"], message=record["message"].encode(errors="replace").decode())
+    if not 0 <= record["error"] <= error_limit(problem):
+        raise ValueError(f"the trial is ok, but its error of {record['error']} is not within the limit")
+    return _timed(replace(trial, error=record["error"]), record["seconds"])
+
+
+def _timed(trial: Trial, seconds: Any) -> Trial:
+    if not isinstance(seconds, list) or not seconds or not all(0 < one < math.inf for one in seconds):
+        raise ValueError("the times must be positive numbers of seconds")
+    middle, spread = timing.summary(seconds)
+    return replace(trial, seconds=middle, spread=spread)
+
+
+def _comparison(entries: list[tuple[Trial | None, Any]], created: datetime) -> list[Finalist]:
+    finalists = []
+    for trial, entry in entries:
+        if trial is None or trial.status != OK:
+            raise ValueError("a finalist has no correct trial earlier in the file")
+        finalists.append(Finalist(_timed(replace(trial, created=created), entry["seconds"]), entry["seconds"]))
+    if len({(one.trial.problem, len(one.seconds)) for one in finalists}) != 1:
+        raise ValueError("finalists must share their problem and their number of rounds")
+    return finalists

@@ -1,0 +1,81 @@
+"""The C of a folder: files copied from this package, and tables rendered from the manifest."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from clpick.deployment.manifest import Entry
+from clpick.kernels.config import Config
+from clpick.kernels.plan import CALLER_BUFFERS
+
+_PACKAGE = Path(__file__).parent
+_LONGEST_PIECE = 1000  # characters, of up to four bytes: C99 promises string literals of only 4,095 bytes
+_ESCAPES = {"\n": r"\n", '"': r"\"", "\\": r"\\"}
+
+
+def copied(part: str) -> dict[str, str]:
+    """The files of "host", "example" or "runner"."""
+    return {file.name: file.read_text() for file in sorted((_PACKAGE / part).glob("*.[ch]"))}
+
+
+def rendered(name: str, **context: Any) -> dict[str, str]:
+    return {name: _environment().get_template(f"{name}.j2").render(context)}
+
+
+def _string_literal(text: str) -> str:
+    """Its UTF-8 bytes in plain ASCII. Two question marks could start a trigraph."""
+    raw = text.encode(errors="replace").decode("latin-1")
+    escaped = re.sub(r'[^ -~]|["\\]|(?<=\?)\?', lambda found: _ESCAPES.get(found[0], f"\\{ord(found[0]):03o}"), raw)
+    return f'"{escaped}"'
+
+
+def _pieces(text: str) -> list[str]:
+    """Lines, and parts of the longest lines, which together are the text."""
+    return re.findall(rf".{{0,{_LONGEST_PIECE}}}\n|.{{1,{_LONGEST_PIECE}}}", text)
+
+
+def _shown_name(name: str) -> str:
+    """C programs print names, which must not steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in name[:_LONGEST_PIECE])
+
+
+def _braced(value: Any) -> str:
+    """A C initialiser. Strings are C already."""
+    if isinstance(value, (list, tuple)):
+        return "{" + ", ".join(map(_braced, value)) + "}"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _fill_bytes(buffer: Entry) -> list[int]:
+    return list(np.array(buffer["fill"], np.dtype(buffer["dtype"]).newbyteorder("<")).tobytes())
+
+
+def _positions_in(names: Sequence[str], among: Sequence[str]) -> list[int]:
+    return [among.index(name) for name in names]
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_PACKAGE / "templates"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.globals.update(TENSORS=list(CALLER_BUFFERS))
+    environment.filters.update(
+        string_literal=_string_literal,
+        pieces=_pieces,
+        shown_name=_shown_name,
+        braced=_braced,
+        fill_bytes=_fill_bytes,
+        positions_in=_positions_in,
+        config_text=lambda config: str(Config(config)),
+    )
+    return environment
