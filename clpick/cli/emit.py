@@ -52,13 +52,10 @@ def emit(
     emitted = clpick.emit(layers, folder, chosen, **options)
     if as_json:
         print_json({"folder": folder, "layers": list(map(_row, emitted))})
-        return
-    if options["trials"]:
+    elif options["trials"]:
         _show_trials(emitted, folder)
     else:
         _show_winners(emitted, folder)
-    if chosen.built_in:
-        click.echo("This profile is assumed. Imported results count for the real one: --target results.device.json")
 
 
 def _row(emitted: EmittedLayer) -> dict[str, Any]:
@@ -86,3 +83,4 @@ def _show_trials(emitted: list[EmittedLayer], folder: str) -> None:
     click.echo(f"Wrote {folder}. Next, with a compiler for the device:")
     click.echo(f"  cd {shlex.quote(folder)} && cc -O2 *.c -o runner -lm -ldl -pthread")
     click.echo("  ./runner  # on the device\n  clpick db import results.jsonl")
+    click.echo("Then emit with --target results.device.json: with --trials to search on, or without to ship.")

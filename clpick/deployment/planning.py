@@ -6,7 +6,7 @@ from clpick.device import Device
 from clpick.kernels.config import Config
 from clpick.problem import Problem
 from clpick.selector import selection
-from clpick.selector.choice import Choice
+from clpick.selector.choice import Choice, Origin
 from clpick.selector.evidence import Evidence
 from clpick.selector.ranking import Ranking, Restrictions
 from clpick.store import location
@@ -46,25 +46,34 @@ class TrialPlanner:
         ranking = selection.ranking(problem, self._device, self._db, self._limits)
         untuned = selection.best(Ranking(problem, self._device, Evidence(), self._limits), self._limits)
         stored = self._database.trials(problem, self._device) if self._database else []
-        ranked = list(ranking.choices()) or [untuned]
-        layer = LayerState(ranked, untuned, stored, self._lessons, self._limits.max_scratch, False, False)
-        untried: dict[str, Attempt] = {}
+        ranked = list(ranking.choices())
+        layer = LayerState(ranked or [untuned], untuned, stored, self._lessons, self._limits.max_scratch, False, False)
+        leaders = {one.plan.digest: _choice(one, "measured") for one in layer.finalists()} if layer.has_winner else {}
+        untried = {} if leaders else self._openers(layer, ranked)
         while len(untried) < self._candidates and layer.gain >= 0:
             if attempt := layer.next_attempt():
-                untried.setdefault(attempt.trial.plan_hash, attempt)
-        leaders = {attempt.trial.plan_hash: attempt for attempt in layer.finalists()} if layer.has_winner else {}
-        choices = [_choice(attempt, digest in leaders) for digest, attempt in (leaders | untried).items()]
+                untried.setdefault(attempt.trial.plan_hash, _choice(attempt, "estimated"))
+        choices = list((leaders | untried).values())
         return choices or [selection.best(ranking, self._limits)]  # which says why, if every plan has failed
 
+    def _openers(self, layer: LayerState, ranked: list[Choice]) -> dict[str, Choice]:
+        """Before any measurement the cost model is only a guess, so half the trials go to different kernels."""
+        openers: dict[str, Choice] = {}
+        for choice in ranked:
+            if choice.kernel in layer.search.arms and 2 * len(openers) < self._candidates:
+                layer.search.take(choice.kernel, choice.config)
+                openers.setdefault(choice.plan().digest, choice)
+        return openers
 
-def _choice(attempt: Attempt, measured: bool) -> Choice:
+
+def _choice(attempt: Attempt, origin: Origin) -> Choice:
     trial = attempt.trial
     return Choice(
         trial.problem,
         trial.device,
         trial.kernel,
         Config(trial.config),
-        "measured" if measured else "estimated",
+        origin,
         attempt.estimate,
         attempt.plan.scratch_bytes,
     )

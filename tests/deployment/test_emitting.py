@@ -31,6 +31,7 @@ def test_emitting_again_goes_on_from_the_stored_trials(tmp_path, db):
 
     first = plans()
     assert len(first) == 6 and next(iter(first.values())).config == clpick.select(CONV, BOARD).config
+    assert {choice.kernel for choice in first.values()} >= {choice.kernel for choice in clpick.rank(CONV, BOARD)[:3]}
     for place, (digest, choice) in enumerate(first.items()):
         store(db, clpick.Trial(BOARD, CONV, choice.kernel, dict(choice.config), digest, seconds=1e-3 / 2**place))
     second = plans()
