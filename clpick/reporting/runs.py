@@ -1,0 +1,202 @@
+"""What a report is about: each database's measurements on each device, layer by layer."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from clpick.device import Device
+from clpick.errors import ArgumentError, UnsupportedError
+from clpick.problem import Conv2d, Problem
+from clpick.selector import selection
+from clpick.selector.evidence import Evidence, staleness
+from clpick.selector.ranking import Ranking, Restrictions
+from clpick.store.database import Database
+from clpick.store.location import DatabasePath
+from clpick.store.trial import FAILURES, OK, Trial
+from clpick.workloads import Layer
+from clpick.workloads.layer import describe
+
+
+@dataclass(frozen=True)
+class Result:
+    """A layer that has a winner."""
+
+    layer: Layer
+    timed: list[Trial]  # best first, without plans that also failed
+
+    @property
+    def winner(self) -> Trial:
+        return self.timed[0]
+
+    @property
+    def seconds(self) -> float:
+        return self.winner.seconds or 0.0
+
+    @property
+    def total(self) -> float:
+        return self.layer.count * self.seconds
+
+    @property
+    def rate(self) -> float:
+        """Operations a second."""
+        return self.layer.problem.flops / self.seconds
+
+    @cached_property
+    def is_stale(self) -> bool:
+        return staleness(self.winner) is not None
+
+    @cached_property
+    def slowdowns(self) -> dict[str, float]:
+        """Each kernel's best time over the winner's."""
+        return {trial.kernel: (trial.seconds or 0.0) / self.seconds for trial in reversed(self.timed)}
+
+    @cached_property
+    def untuned_seconds(self) -> float | None:
+        """Of the plan that an empty database gives, if that was measured."""
+        limits = Restrictions()
+        try:
+            untuned = selection.best(Ranking(self.layer.problem, self.winner.device, Evidence(), limits), limits)
+        except UnsupportedError:
+            return None
+        digest = untuned.plan().digest
+        return next((trial.seconds for trial in self.timed if trial.plan_hash == digest), None)
+
+    @property
+    def gain(self) -> float | None:
+        return self.untuned_seconds and self.untuned_seconds / self.seconds
+
+
+@dataclass(frozen=True)
+class Run:
+    """One device's trials in one database."""
+
+    file: Path
+    device: Device
+    results: list[Result]
+    unmeasured: list[Layer]
+    trials: list[tuple[Layer, Trial]]
+
+    @property
+    def total(self) -> float:
+        return sum(result.total for result in self.results)
+
+    @cached_property
+    def longest_first(self) -> list[Result]:
+        return sorted(self.results, key=lambda result: -result.total)
+
+    @property
+    def failures(self) -> list[tuple[Layer, Trial]]:
+        return [(layer, trial) for layer, trial in self.trials if trial.status in FAILURES]
+
+    @property
+    def with_gain(self) -> list[Result]:
+        return [result for result in self.longest_first if result.gain]
+
+    @property
+    def gain(self) -> float | None:
+        """Over the layers whose untuned choice was measured."""
+        known = self.with_gain
+        return sum(one.total * (one.gain or 0) for one in known) / sum(one.total for one in known) if known else None
+
+
+class Pair(NamedTuple):
+    """One layer in two runs."""
+
+    first: Result
+    second: Result
+
+    @property
+    def speedup(self) -> float:
+        return self.first.seconds / self.second.seconds
+
+
+def shared_layers(first: Run, second: Run) -> list[Pair]:
+    others = {result.layer.problem: result for result in second.results}
+    return [Pair(one, others[one.layer.problem]) for one in first.longest_first if one.layer.problem in others]
+
+
+def matches(device: Device, wanted: str) -> bool:
+    return wanted.lower() in f"{device.name} {device.fingerprint} {device.architecture}".lower()
+
+
+def load_runs(
+    layers: Iterable[Layer | Problem] | Problem | None,
+    device: str | Sequence[str] | None,
+    db: DatabasePath | Sequence[DatabasePath],
+) -> list[Run]:
+    workload = None if layers is None else _merged([layers] if isinstance(layers, (Problem, Layer, str)) else layers)
+    files = [db] if db is None or isinstance(db, (str, os.PathLike)) else db or [None]
+    runs = [run for file in files for run in _runs_in(Database(file), workload)]
+    if not runs:
+        raise ArgumentError(
+            "nothing is stored yet; `clpick tune` measures some layers"
+            if workload is None
+            else "none of these layers has been tuned; give the dtype, layout and batch that they were tuned with"
+        )
+    chosen: dict[int, Run] = {}
+    for wanted in [device] if isinstance(device, (str, Device)) else device or [""]:
+        text = wanted.fingerprint if isinstance(wanted, Device) else wanted
+        found = {number: run for number, run in enumerate(runs) if matches(run.device, text)}
+        if not found:
+            stored = "; ".join(dict.fromkeys(f"{run.device.name} ({run.device.fingerprint})" for run in runs))
+            raise ArgumentError(f"no results for a device like {text!r}. There are results for {stored}")
+        chosen |= found
+    return list(chosen.values())
+
+
+def _merged(entries: Iterable[object]) -> dict[Problem, Layer]:
+    merged: dict[Problem, Layer] = {}
+    for entry in entries:
+        layer = Layer("", entry) if isinstance(entry, Problem) else entry
+        if not isinstance(layer, Layer):
+            raise ArgumentError(f"expected problems or the layers of load_workload, not {entry!r}")
+        if first := merged.get(layer.problem):
+            merged[layer.problem] = replace(first, count=first.count + layer.count)
+        else:
+            unnamed = layer.name in ("", describe(layer.problem))
+            merged[layer.problem] = replace(layer, name=short_name(layer.problem)) if unnamed else layer
+    return merged
+
+
+def _runs_in(database: Database, workload: dict[Problem, Layer] | None) -> list[Run]:
+    trials = database.trials() if workload is None else [one for each in workload for one in database.trials(each)]
+    by_device: dict[Device, dict[Problem, list[Trial]]] = {}
+    for trial in trials:
+        by_device.setdefault(trial.device, {}).setdefault(trial.problem, []).append(trial)
+    return [_run(database.path, device, found, workload or _merged(found)) for device, found in by_device.items()]
+
+
+def _run(file: Path, device: Device, found: dict[Problem, list[Trial]], workload: dict[Problem, Layer]) -> Run:
+    run = Run(file, device, [], [], [])
+    for problem, layer in workload.items():
+        trials = found.get(problem, [])
+        failed = {trial.plan_hash for trial in trials if trial.status in FAILURES}
+        if timed := [one for one in trials if one.status == OK and one.seconds and one.plan_hash not in failed]:
+            run.results.append(Result(layer, timed))
+        else:
+            run.unmeasured.append(layer)
+        run.trials.extend((layer, trial) for trial in trials)
+    return run
+
+
+def short_name(problem: Problem) -> str:
+    """The sizes, then whatever else the inline form states: short enough for an axis."""
+    fields = dict(field.split("=") for field in describe(problem).split(","))
+    if isinstance(problem, Conv2d):
+        down, across = problem.windows
+        name = "{}x{} {cin}→{cout} on {h}x{w}".format(down.taps, across.taps, **fields)
+        said = {"kernel", "cin", "cout", "h", "w"}
+        half = (down.reach // 2, across.reach // 2)
+        if (down.before, across.before) == half and problem == replace(problem, padding=half):
+            said.add("pad")
+        elif "pad" not in fields:
+            fields["pad"] = "0"
+    else:
+        name, said = "gemm {m}x{n}x{k}".format(**fields), {"m", "n", "k"}
+    rest = (text if key in ("layout", "dtype") else f"{key}={text}" for key, text in fields.items() if key not in said)
+    return " ".join((name, *rest))
