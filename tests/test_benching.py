@@ -1,0 +1,128 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+import clpick
+from clpick import Gemm, benching
+from tests.planted import Planted
+from tests.support import store, trial
+from tests.test_cli import document, run
+
+GEMM, LAYER = Gemm(16, 16, 16), "m=16,n=16,k=16"
+
+
+@pytest.fixture
+def replay(monkeypatch):
+    """Stands in for the worker: each session gives the next list of milliseconds."""
+
+    def arrange(*sessions, contention=1.0):
+        remaining = [[value * 1e-3 for value in session] for session in sessions]
+        monkeypatch.setattr(benching._Timer, "samples", lambda *_: remaining.pop(0))
+        monkeypatch.setattr(benching, "_contention", lambda cores: contention)
+        monkeypatch.setattr(benching, "_PAUSE_SECONDS", 0)
+        return remaining
+
+    return arrange
+
+
+@pytest.fixture
+def stored(db, device):
+    store(db, trial(GEMM, "gemm_native", 1e-3, device, spread=0.05))
+
+
+@pytest.mark.parametrize(
+    ("sessions", "verdict"),
+    [
+        ([[1.14] * 3], "ok"),
+        ([[0.5] * 3], "faster"),
+        ([[3, 1.05, 4]], "ok"),
+        ([[2] * 3, [2] * 3, [1] * 3], "ok"),
+        ([[1.16] * 3] * 3, "regressed"),
+        ([[2, 9, 30]] * 3, "regressed"),
+    ],
+)
+def test_only_a_lasting_slowdown_is_a_regression(stored, replay, sessions, verdict):
+    remaining = replay(*sessions)
+    (result,) = clpick.bench(GEMM)
+    assert (result.verdict, result.reference_seconds, remaining) == (verdict, 1e-3, [])
+
+
+@pytest.mark.parametrize(("milliseconds", "verdict", "status"), [(3, "inconclusive", 0), (9, "regressed", 1)])
+def test_a_busy_processor_excuses_only_what_it_can_explain(stored, replay, device, milliseconds, verdict, status):
+    if not device.is_cpu:
+        pytest.skip("only a CPU device shares its cores with other programs")
+    replay(*[[milliseconds]] * 3, contention=2.0)
+    result = run("bench", LAYER, "--check")
+    assert verdict in result.stdout
+    assert result.exit_code == status
+
+
+def test_a_regression_fails_only_a_check_and_only_beyond_the_tolerance(stored, replay):
+    replay(*[[2]] * 7)
+    assert run("bench", LAYER).exit_code == 0
+    assert run("bench", LAYER, "--check").exit_code == 1
+    assert run("bench", LAYER, "--check", "--tolerance", 100).exit_code == 0
+
+
+def test_a_check_with_nothing_to_compare_fails(replay):
+    replay([1])
+    result = run("bench", LAYER, "--check")
+    assert result.exit_code == 1
+    assert "no layer has a time to compare with" in result.stderr
+
+
+def test_a_stale_winner_is_a_reference_but_not_for_a_forced_kernel(db, device, replay):
+    store(db, trial(GEMM, "gemm_native", 1e-3, device, plan_hash="old"))
+    replay([1], [1])
+    assert clpick.bench(GEMM)[0].reference_seconds == 1e-3
+    assert clpick.bench(GEMM, kernel="gemm_vector")[0].verdict == "new"
+
+
+def test_a_baseline_takes_the_place_of_stored_times(stored, replay, tmp_path, device):
+    replay([1], [0.4], *[[1]] * 4)
+    base = tmp_path / "base.json"
+    assert document("bench", LAYER, "--save", base) == json.loads(base.read_text())
+    clpick.bench(GEMM, save=base)
+    (row,) = document("bench", LAYER, "--baseline", base)
+    assert (row["verdict"], row["reference_seconds"]) == ("regressed", 0.4e-3)
+    base.write_text(json.dumps([row | {"fingerprint": replace(device, driver_version="0").fingerprint}]))
+    with pytest.warns(clpick.ClpickWarning, match="another driver"):
+        assert clpick.bench(GEMM, baseline=base)[0].verdict == "ok"
+    base.write_text(json.dumps([row | {"product": "Mali-G52"}]))
+    with pytest.raises(clpick.ArgumentError, match="measured on Mali-G52"):
+        clpick.bench(GEMM, baseline=base)
+
+
+def test_saving_noisy_times_warns(replay, tmp_path):
+    replay([1, 2, 9])
+    with pytest.warns(clpick.ClpickWarning, match="noisy"):
+        clpick.bench(GEMM, save=tmp_path / "base.json")
+
+
+@pytest.mark.parametrize(
+    "text", ["notes", "{}", '[{"name": "mine"}]', '[{"verdict": "ok", "seconds": 0, "spread": 0}]']
+)
+@pytest.mark.parametrize("option", ["--save", "--baseline"])
+def test_another_file_is_neither_read_nor_replaced(tmp_path, text, option):
+    (file := tmp_path / "mine.json").write_text(text)
+    result = run("bench", LAYER, option, file)
+    assert result.exit_code == 1
+    assert "not a baseline" in result.stderr
+    assert file.read_text() == text
+
+
+def test_on_the_device_a_slowdown_is_caught_and_the_database_is_untouched(db, device, monkeypatch):
+    monkeypatch.setattr(benching, "_SESSIONS", 2)
+    store(db, trial(GEMM, "gemm_native", 1e-12, device))
+    before = db.read_bytes()
+    (result,) = clpick.bench(GEMM)
+    assert (result.verdict, result.choice.kernel) == ("regressed", "gemm_native")
+    assert result.seconds > 0
+    assert db.read_bytes() == before
+
+
+def test_a_wrong_result_fails_even_without_a_check(register):
+    result = run("bench", LAYER, "--kernel", register(Planted("wrong", after="output[row * N + column] += 9;")))
+    assert result.exit_code == 1
+    assert "failed (wrong: error" in result.stdout
