@@ -100,6 +100,8 @@ class _Record:
             return BenchResult(self.choice, "inconclusive", seconds, spread, before, message)
         if before is None or self.is_suspect:
             return BenchResult(self.choice, "regressed" if before else "new", seconds, spread, before)
+        if seconds > before * self._margin:
+            return BenchResult(self.choice, "ok", seconds, spread, before, "noisy: its fastest batch was in time")
         return BenchResult(self.choice, "faster" if seconds * self._margin < before else "ok", seconds, spread, before)
 
 

@@ -46,6 +46,7 @@ def test_only_a_lasting_slowdown_is_a_regression(stored, replay, sessions, verdi
     remaining = replay(*sessions)
     (result,) = clpick.bench(GEMM)
     assert (result.verdict, result.reference_seconds, remaining) == (verdict, 1e-3, [])
+    assert ("noisy" in result.message) == (verdict == "ok" and result.seconds > 1.15e-3)
 
 
 @pytest.mark.parametrize(("milliseconds", "verdict", "status"), [(3, "inconclusive", 0), (9, "regressed", 1)])

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from clpick.device import Device
 from clpick.errors import ArgumentError, needs_extra
 from clpick.problem import Problem
 from clpick.reporting.runs import load_runs
@@ -17,14 +18,14 @@ _SIGNATURE = b'<meta name="generator" content="clpick report">'
 
 def report(
     layers: Iterable[Layer | Problem] | Problem | None = None,
-    device: str | Sequence[str] | None = None,
+    device: str | Device | Sequence[str | Device] | None = None,
     db: DatabasePath | Sequence[DatabasePath] = None,
     *,
     output: str | os.PathLike[str] | None = None,
 ) -> str:
     """The page for `layers`, or for all that is stored. It is also written to `output`, if that is given.
 
-    `device` is part of a stored device's name, its fingerprint or its architecture. With several devices or
+    `device` is a Device, or part of a stored one's name, fingerprint or architecture. With several devices or
     databases, each gets a section and is compared with the first.
     """
     with needs_extra("report"):

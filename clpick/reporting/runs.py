@@ -126,20 +126,23 @@ def matches(device: Device, wanted: str) -> bool:
 
 def load_runs(
     layers: Iterable[Layer | Problem] | Problem | None,
-    device: str | Sequence[str] | None,
+    device: str | Device | Sequence[str | Device] | None,
     db: DatabasePath | Sequence[DatabasePath],
 ) -> list[Run]:
     workload = None if layers is None else _merged([layers] if isinstance(layers, (Problem, Layer, str)) else layers)
     files = [db] if db is None or isinstance(db, (str, os.PathLike)) else db or [None]
-    runs = [run for file in files for run in _runs_in(Database(file), workload)]
+    devices = [device] if isinstance(device, (str, Device)) else device or [""]
+    # Only a whole description narrows the query; part of a name needs every device's rows.
+    queried = dict.fromkeys(one if isinstance(one, Device) else None for one in devices)
+    runs = [run for file in files for run in _runs_in(Database(file), workload, [None] if None in queried else queried)]
     if not runs:
         raise ArgumentError(
-            "nothing is stored yet; `clpick tune` measures some layers"
+            "there are no stored results to report; `clpick tune` measures some"
             if workload is None
             else "none of these layers has been tuned; give the dtype, layout and batch that they were tuned with"
         )
     chosen: dict[int, Run] = {}
-    for wanted in [device] if isinstance(device, (str, Device)) else device or [""]:
+    for wanted in devices:
         text = wanted.fingerprint if isinstance(wanted, Device) else wanted
         found = {number: run for number, run in enumerate(runs) if matches(run.device, text)}
         if not found:
@@ -163,8 +166,9 @@ def _merged(entries: Iterable[object]) -> dict[Problem, Layer]:
     return merged
 
 
-def _runs_in(database: Database, workload: dict[Problem, Layer] | None) -> list[Run]:
-    trials = database.trials() if workload is None else [one for each in workload for one in database.trials(each)]
+def _runs_in(database: Database, workload: dict[Problem, Layer] | None, devices: Iterable[Device | None]) -> list[Run]:
+    problems: list[Problem | None] = [None] if workload is None else [*workload]
+    trials = (trial for device in devices for problem in problems for trial in database.trials(problem, device))
     by_device: dict[Device, dict[Problem, list[Trial]]] = {}
     for trial in trials:
         by_device.setdefault(trial.device, {}).setdefault(trial.problem, []).append(trial)

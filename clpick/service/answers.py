@@ -36,8 +36,8 @@ def _winners_at(path: Path, stamp: object) -> list[Trial]:
 
 
 @lru_cache(maxsize=4)
-def _report_at(path: Path, stamp: object, layers: tuple[Layer, ...] | None, fingerprints: tuple[str, ...]) -> str:
-    return reporting.report(layers, fingerprints, path)
+def _report_at(path: Path, stamp: object, layers: tuple[Layer, ...] | None, devices: tuple[Device, ...]) -> str:
+    return reporting.report(layers, devices, path)
 
 
 def _winners(path: Path) -> list[Trial]:
@@ -102,8 +102,7 @@ class Answers:
                 f"a report here covers at most {MOST_REPORTED_DEVICES} devices and {MOST_REPORTED_WINNERS} winners; "
                 "name a workload or a device, or use `clpick report`"
             )
-        fingerprints = tuple(device.fingerprint for device in chosen)
-        return _report_at(path, location.stamp(path), None if layers is None else tuple(layers), fingerprints)
+        return _report_at(path, location.stamp(path), None if layers is None else tuple(layers), tuple(chosen))
 
     def _path(self, question: Stored | Report) -> Path:
         return location.SHIPPED if question.shipped else self._db

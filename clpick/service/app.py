@@ -77,7 +77,7 @@ def create_app(db: DatabasePath = None, hosts: Sequence[str] = LOOPBACK_NAMES) -
     async def trials(question: Annotated[Stored, Query()]) -> Response:
         return await answered(querying, answers.trials, question)
 
-    @app.get("/report", summary="The page of `clpick report`", tags=["database"], response_class=HTMLResponse)
+    @app.get("/report", summary="The tuning report, as HTML", tags=["database"], response_class=HTMLResponse)
     async def report(question: Annotated[Report, Query()]) -> Response:
         return HTMLResponse(await to_thread.run_sync(answers.report, question, limiter=drawing))
 

@@ -93,6 +93,7 @@ def test_two_devices_or_two_databases_stand_side_by_side(db, tmp_path):
     store(later := tmp_path / "later.db", trial(GEMM, "gemm_native", 8e-3))
     assert "4.00x faster in Run 2" in Page(clpick.report()).text
     assert "4.00x slower in Run 2" in Page(clpick.report(GEMM, ["g610", BOARD.fingerprint])).text
+    assert [one.device for one in load_runs(None, [OTHER], db)] == [OTHER]
     assert "2.00x slower in Run 2" in Page(clpick.report(device="G52", db=[db, later])).text
 
 
