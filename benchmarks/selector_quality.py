@@ -37,12 +37,12 @@ def random_layer(generator: random.Random, batches: tuple[int, ...]) -> clpick.P
     ))  # fmt: skip
 
 
-def time_side_by_side(choices: list[clpick.Choice], queue: cl.CommandQueue) -> list[float]:
+def time_side_by_side(choices: list[clpick.Choice], queue: cl.CommandQueue, turns: int = 3) -> list[float]:
     tensors = make_sample(choices[0].problem).tensors
     x = to_device(queue, tensors.input)
     operations = {(choice.kernel, choice.config): clpick.build(choice, queue, tensors.weights) for choice in choices}
     calls = {key: partial(op, x, out=op(x)) for key, op in operations.items()}
-    rounds = [{key: median_seconds(call, queue.finish, batches=2) for key, call in calls.items()} for _ in range(3)]
+    rounds = [{key: median_seconds(call, queue.finish, batches=2) for key, call in calls.items()} for _ in range(turns)]
     return [statistics.median(timings[choice.kernel, choice.config] for timings in rounds) for choice in choices]
 
 

@@ -1,12 +1,13 @@
 """`conv2d` and `matmul`: numpy in, numpy out."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
-from pyopencl.array import to_device
 
-from clpick.building import build, build_exactly, constants_for
+from clpick import resident
+from clpick.building import build_exactly, build_or_fall_back, constants_for
 from clpick.device import DeviceLike
 from clpick.device.lookup import find_attached
 from clpick.errors import ArgumentError
@@ -24,13 +25,14 @@ def _run(
     device: DeviceLike,
     db: DatabasePath,
 ) -> np.ndarray:
+    if problem.input_offset or problem.input_pitches:
+        raise ArgumentError("an input offset or pitches need clpick.build; slice a numpy array instead")
     described, handle = find_attached(device)
     choice, queue = select(problem, described, db, kernel=kernel), queue_for(handle)
+    checked = constants_for(problem, *constants)
     # A forced kernel is never swapped for another.
-    operation = (
-        build_exactly(choice, queue, constants_for(problem, *constants)) if kernel else build(choice, queue, *constants)
-    )
-    return np.asarray(operation(to_device(queue, np.ascontiguousarray(x))).get())
+    build = partial(build_exactly if kernel else build_or_fall_back, choice, queue, checked)
+    return resident.run((queue, problem, choice.kernel, choice.config, kernel), build, x, checked)
 
 
 def _bias_mode(bias: Any) -> bool | str:

@@ -26,14 +26,12 @@ from clpick.selector.choice import Choice
 from clpick.selector.evidence import Sources
 from clpick.store import location
 from clpick.store.location import DatabasePath
-from clpick.store.trial import Trial
 from clpick.tuner.campaign import default_workers
 from clpick.tuner.process import StepFailed
 from clpick.tuner.runner import Attempt, Runner
 from clpick.tuner.timing import Timing, summary
-from clpick.tuner.tuning import _as_layer
 from clpick.tuner.turns import Turns
-from clpick.workloads import Layer
+from clpick.workloads.layer import Layer, as_layers
 
 File: TypeAlias = "str | os.PathLike[str]"
 Verdict = Literal["ok", "faster", "regressed", "inconclusive", "new", "failed"]
@@ -105,20 +103,6 @@ class _Record:
         return BenchResult(self.choice, "faster" if seconds * self._margin < before else "ok", seconds, spread, before)
 
 
-class _Timer(Runner):
-    def samples(self, choice: Choice, seconds: float) -> list[float]:
-        """Checks the choice, then times it as the tuner times a finalist, for at least so long."""
-        plan, worker = choice.plan(), self._prepared(choice.problem)
-        trial = Trial(choice.device, choice.problem, choice.kernel, dict(choice.config), plan.digest)
-        _, first_run = self._check(worker, Attempt(trial, plan, choice.seconds))
-        samples: list[float] = []
-        with self._turns.timing():
-            until = time.monotonic() + seconds
-            while not samples or time.monotonic() < until:
-                samples += worker.call("interleave", limit=self._limit(first_run))[0]
-        return samples
-
-
 def bench(
     problems: Iterable[Problem | Layer] | Problem,
     device: DeviceLike = None,
@@ -137,7 +121,7 @@ def bench(
     """
     if not 0 <= tolerance < math.inf:
         raise ArgumentError(f"the tolerance is a share of the reference time, from 0 up, not {tolerance}")
-    layers = [_as_layer(entry) for entry in ([problems] if isinstance(problems, (Problem, Layer, str)) else problems)]
+    layers = as_layers(problems)
     attached = find_attached(device).device
     if save is not None:
         _check_destination(Path(save).expanduser())
@@ -165,14 +149,16 @@ def document(layers: Sequence[Layer], results: Sequence[BenchResult]) -> list[di
 def _measure(records: list[_Record], device: Device, announce: Callable[[Problem], object]) -> None:
     turns = Turns(device, lambda: False)
     with tempfile.TemporaryDirectory(prefix="clpick-") as scratch:
-        timer = _Timer(device, turns, Path(scratch), _PATIENCE_SECONDS, 0, lambda: False)
+        timer = Runner(device, turns, Path(scratch), _PATIENCE_SECONDS, 0, lambda: False)
         try:
             for session in range(_SESSIONS):
                 time.sleep(_PAUSE_SECONDS if session and records else 0)
                 for record in records:
                     announce(record.choice.problem)
                     try:
-                        record.sessions.append(timer.samples(record.choice, _SECOND_LOOK_SECONDS if session else 0))
+                        record.sessions.append(
+                            timer.samples(Attempt.of(record.choice), _SECOND_LOOK_SECONDS if session else 0)
+                        )
                     except StepFailed as failure:
                         record.failure = f"{failure.status}: {failure}"
                         timer.stop()

@@ -9,6 +9,7 @@ import pyopencl as cl
 
 from clpick.device.discovery import describe
 from clpick.errors import ArgumentError, BuildError, ClpickWarning, UnsupportedError
+from clpick.kernels import registry
 from clpick.problem import Problem, Shape
 from clpick.runtime.operation import Operation
 from clpick.selector.choice import Choice
@@ -26,7 +27,10 @@ def build(
     """
     if not isinstance(choice, Choice) or not isinstance(queue, cl.CommandQueue):
         raise ArgumentError("build takes a choice from clpick.select and a pyopencl command queue")
-    constants = constants_for(choice.problem, weights, bias, scale)
+    return build_or_fall_back(choice, queue, constants_for(choice.problem, weights, bias, scale))
+
+
+def build_or_fall_back(choice: Choice, queue: cl.CommandQueue, constants: dict[str, np.ndarray]) -> Operation:
     try:
         return build_exactly(choice, queue, constants)
     except BuildError as refusal:
@@ -36,7 +40,7 @@ def build(
                 operation = build_exactly(other, queue, constants)
             except BuildError:
                 continue
-            warnings.warn(f"running {other.kernel} in place of {choice.kernel}: {refusal}", ClpickWarning, stacklevel=2)
+            warnings.warn(f"running {other.kernel} in place of {choice.kernel}: {refusal}", ClpickWarning, stacklevel=3)
             return operation
         raise
 
@@ -52,6 +56,8 @@ def build_exactly(choice: Choice, queue: cl.CommandQueue, constants: dict[str, n
         )
         choice = replace(choice, device=visitor)
     try:
+        if missing := registry.find(choice.kernel).device_features - here.features:
+            raise UnsupportedError(f"it lacks {', '.join(sorted(missing))}")
         plan = choice.plan()
         plan.check_limits(here)
     except UnsupportedError as error:

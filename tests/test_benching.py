@@ -18,7 +18,7 @@ def replay(monkeypatch):
 
     def arrange(*sessions, contention=1.0):
         remaining = [[value * 1e-3 for value in session] for session in sessions]
-        monkeypatch.setattr(benching._Timer, "samples", lambda *_: remaining.pop(0))
+        monkeypatch.setattr(benching.Runner, "samples", lambda *_: remaining.pop(0))
         monkeypatch.setattr(benching, "_contention", lambda cores: contention)
         monkeypatch.setattr(benching, "_PAUSE_SECONDS", 0)
         return remaining

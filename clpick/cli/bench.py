@@ -51,7 +51,7 @@ def bench(
     from clpick.device import resolve_device
 
     def announce(layer: Layer) -> None:
-        click.echo(display._plain(f"Timing {layer.name}"), err=True)
+        click.echo(display.plain(f"Timing {layer.name}"), err=True)
 
     layers, chosen = layers_of(workloads, options), resolve_device(device)
     name_device(chosen, as_json)
@@ -78,15 +78,15 @@ def _print(layers: Sequence[Layer], results: Sequence[BenchResult]) -> None:
             layer.name,
             layer.count,
             result.choice.kernel,
-            display._time(now),
+            display.duration(now),
             "-" if result.spread is None else f"{result.spread:.1%}",
-            display._time(before),
+            display.duration(before),
             f"{now / before - 1:+.1%}" if now and before else "-",
             f"{result.verdict} ({result.message})" if result.message else result.verdict,
         )
 
     header = ("Layer", ">Count", "Kernel", ">Time", ">Spread", ">Reference", ">Change", "Verdict")
-    display._table(header, map(row, layers, results))
+    display.table(header, map(row, layers, results))
     total = sum(layer.count * (result.seconds or 0) for layer, result in zip(layers, results, strict=True))
     verdicts = ", ".join(f"{count} {word}" for word, count in Counter(one.verdict for one in results).items())
-    click.echo(f"Total: {display._time(total)} ({verdicts})")
+    click.echo(f"Total: {display.duration(total)} ({verdicts})")

@@ -19,7 +19,6 @@ from clpick.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from clpick.device import Device
     from clpick.store.database import Database
     from clpick.store.trial import Trial
 
@@ -38,10 +37,6 @@ def _database(path: str | None, shipped: bool) -> Database | None:
 
     file = location.SHIPPED if shipped else location.user_path(path)
     return clpick.Database(file) if location.stamp(file) else None
-
-
-def _on_device(device: Device, wanted: str | None) -> bool:
-    return wanted is None or wanted.lower() in f"{device.name} {device.fingerprint} {device.architecture}".lower()
 
 
 stored_device_option = click.option("--device", help="Part of a device's name, its fingerprint or its architecture.")
@@ -70,7 +65,7 @@ def list_winners(
     matching = [
         trial
         for trial in (database.winners() if database else [])
-        if _on_device(trial.device, device)
+        if trial.device.matches(device)
         and trial.kernel.startswith(options["kernel"] or "")
         and (not wanted or trial.problem.without_epilogue() in wanted)
         and all(getattr(trial.problem, name, None) == value for name, value in shape.items())
@@ -97,7 +92,7 @@ def show(
 
     layers, database = layers_of(workloads, options), _database(db, shipped)
     found = [
-        [trial for trial in (database.trials(layer.problem) if database else []) if _on_device(trial.device, device)]
+        [trial for trial in (database.trials(layer.problem) if database else []) if trial.device.matches(device)]
         for layer in layers
     ]
     if as_json:
@@ -126,7 +121,7 @@ def export(form: str, winners: bool, device: str | None, db: str | None) -> None
 
     database = clpick.Database(db)
     trials = database.winners() if winners else database.trials()
-    click.echo(FORMATS[form]([trial for trial in trials if _on_device(trial.device, device)]), nl=False)
+    click.echo(FORMATS[form]([trial for trial in trials if trial.device.matches(device)]), nl=False)
 
 
 @db.command()
@@ -156,7 +151,7 @@ def import_results(files: tuple[str, ...], db: str | None, as_json: bool) -> Non
         print_json(imported._asdict() | {"devices": [device.to_dict() for device in imported.devices]})
         return
     for device in imported.devices:
-        click.echo(display._plain(f"Device: {device}"))
+        click.echo(display.plain(f"Device: {device}"))
     click.echo(
         f"Added {imported.added} trials, {imported.failures} of them failures; "
         f"{imported.already_stored} were stored already."
@@ -185,9 +180,7 @@ def prune(stale: bool, dry_run: bool, device: str | None, db: str | None, as_jso
         raise click.UsageError("say what to delete: --stale, --device or both")
 
     def unwanted(trial: Trial) -> bool:
-        return _on_device(trial.device, device) and (
-            not stale or (trial.kernel in candidates() and bool(staleness(trial)))
-        )
+        return trial.device.matches(device) and (not stale or (trial.kernel in candidates() and bool(staleness(trial))))
 
     database = clpick.Database(db)
     count = sum(map(unwanted, database.trials())) if dry_run else clpick.Database(db, writable=True).prune(unwanted)

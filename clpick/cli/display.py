@@ -26,14 +26,14 @@ if TYPE_CHECKING:
 _LOG_EVERY_SECONDS = 10
 
 
-def _plain(text: object) -> str:
+def plain(text: object) -> str:
     """Names come from files and drivers, and must not steer the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", str(text))
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """One line for each row, never cut or folded, so that grep works. A heading that starts with > aligns right."""
-    cells = [[name.lstrip(">") for name in header], *([_plain(cell) for cell in row] for row in rows)]
+    cells = [[name.lstrip(">") for name in header], *([plain(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for number, row in enumerate(cells):
         padded = (
@@ -43,7 +43,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         click.secho("  ".join(padded).rstrip(), bold=number == 0)
 
 
-def _time(seconds: float | None, predicted: bool = False) -> str:
+def duration(seconds: float | None, predicted: bool = False) -> str:
     if seconds is None:
         return "-"
     text = f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
@@ -51,7 +51,7 @@ def _time(seconds: float | None, predicted: bool = False) -> str:
 
 
 def _choice_time(choice: Choice) -> str:
-    return _time(choice.seconds, choice.origin != "measured")
+    return duration(choice.seconds, choice.origin != "measured")
 
 
 def _speed(result: Choice | Trial) -> str:
@@ -66,11 +66,11 @@ def _total(layers: Sequence[Layer], choices: Sequence[Choice]) -> None:
     predicted = sum(choice.origin != "measured" for choice in choices)
     seconds = sum(layer.count * choice.seconds for layer, choice in zip(layers, choices, strict=True))
     caveat = f" ({predicted} of {len(layers)} layers not measured; ~ marks a prediction)" if predicted else ""
-    click.echo(f"Total: {_time(seconds, predicted > 0)}{caveat}")
+    click.echo(f"Total: {duration(seconds, predicted > 0)}{caveat}")
 
 
 def devices(found: Sequence[Device]) -> None:
-    _table(
+    table(
         ("#", "Device", "Architecture", ">Units", "Platform", "Driver", "Features", "Fingerprint"),
         (
             (
@@ -148,14 +148,14 @@ def tuned(layers: Sequence[Layer], results: Sequence[TunedChoice]) -> None:
             result.trials,
         )
 
-    _table(("Layer", ">Count", "Winner", ">Time", ">GFLOP/s", ">Gain", ">Trials"), map(row, layers, results))
+    table(("Layer", ">Count", "Winner", ">Time", ">GFLOP/s", ">Gain", ">Trials"), map(row, layers, results))
     _total(layers, results)
     if failures := sum(result.failures for result in results):
         click.echo(f"{failures} trials failed and will be skipped; `clpick db show` has the reasons.")
 
 
 def selected(layers: Sequence[Layer], choices: Sequence[Choice]) -> None:
-    _table(
+    table(
         ("Layer", ">Count", "Kernel", ">Time", "Origin", "Config"),
         (
             (layer.name, layer.count, one.kernel, _choice_time(one), one.origin, one.config)
@@ -166,8 +166,8 @@ def selected(layers: Sequence[Layer], choices: Sequence[Choice]) -> None:
 
 
 def explained(layer: Layer, explanation: Explanation) -> None:
-    click.secho(_plain(f"{layer.name}: {describe(layer.problem)}"), bold=True)
-    _table(
+    click.secho(plain(f"{layer.name}: {describe(layer.problem)}"), bold=True)
+    table(
         ("Kernel", ">Time", "Origin", ">Error", ">Scratch", "Config"),
         (
             (
@@ -181,9 +181,9 @@ def explained(layer: Layer, explanation: Explanation) -> None:
             for one in explanation.ranked
         ),
     )
-    _table(("Rejected", "Reason"), explanation.rejected.items())
+    table(("Rejected", "Reason"), explanation.rejected.items())
     for reason in explanation.unused_results:
-        click.echo(_plain(f"Stored result not used: {reason}"))
+        click.echo(plain(f"Stored result not used: {reason}"))
     click.echo()
 
 
@@ -191,14 +191,14 @@ def winners(rows: Sequence[tuple[Trial, bool]]) -> None:
     if not rows:
         click.echo("No stored winners match. `clpick tune` measures some.")
     for device, group in groupby(rows, key=lambda row: row[0].device):
-        click.echo(_plain(f"Device: {device}"))
-        _table(
+        click.echo(plain(f"Device: {device}"))
+        table(
             ("Layer", "Kernel", ">Time", ">GFLOP/s", "State", "Config"),
             (
                 (
                     describe(one.problem),
                     one.kernel,
-                    _time(one.seconds),
+                    duration(one.seconds),
                     _speed(one),
                     "stale" if stale else "fresh",
                     Config(one.config),
@@ -209,16 +209,16 @@ def winners(rows: Sequence[tuple[Trial, bool]]) -> None:
 
 
 def trials(layer: Layer, found: Sequence[Trial]) -> None:
-    click.secho(_plain(f"{layer.name}: {len(found)} trials"), bold=True)
+    click.secho(plain(f"{layer.name}: {len(found)} trials"), bold=True)
     for device, group in groupby(found, key=lambda trial: trial.device):
-        click.echo(_plain(f"Device: {device}"))
-        _table(
+        click.echo(plain(f"Device: {device}"))
+        table(
             ("Kernel", "Status", ">Time", ">Spread", ">Error", "Stage", "Config"),
             (
                 (
                     one.kernel,
                     one.status,
-                    _time(one.seconds),
+                    duration(one.seconds),
                     "-" if one.spread is None else f"{one.spread:.1%}",
                     _error(one.error),
                     f"final, place {one.place}" if one.comparison else "search",

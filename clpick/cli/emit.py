@@ -76,10 +76,10 @@ def _show_trials(emitted: list[EmittedLayer], folder: str) -> None:
     def row(one: EmittedLayer) -> tuple[object, ...]:
         measured = [choice.seconds for choice in one.choices if choice.origin == "measured"]
         kernels = dict.fromkeys(choice.kernel for choice in one.choices)
-        best = display._time(min(measured, default=None))
+        best = display.duration(min(measured, default=None))
         return one.layer.name, len(one.choices) - len(measured), len(measured), best, " ".join(kernels)
 
-    display._table(("Layer", ">Untried", ">Leaders", ">Best so far", "Kernels"), map(row, emitted))
+    display.table(("Layer", ">Untried", ">Leaders", ">Best so far", "Kernels"), map(row, emitted))
     click.echo(f"Wrote {folder}. Next, with a compiler for the device:")
     click.echo(f"  cd {shlex.quote(folder)} && cc -O2 *.c -o runner -lm -ldl -pthread")
     click.echo("  ./runner  # on the device\n  clpick db import results.jsonl")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from clpick.kernels import retargeting
 from clpick.kernels.candidate import caller_buffers
 from clpick.kernels.plan import Buffer, Launch
 from clpick.problem import Problem, dense_strides
@@ -74,7 +75,7 @@ class Manifest:
 
     def _program(self, launch: Launch) -> str:
         """Launches that build the same thing share one program."""
-        recipe = {"source": launch.source, "options": launch.options}
+        recipe = {"source": launch.source, "options": launch.options, "binary_edits": retargeting.edits(launch.source)}
         name = f"{_word(launch.kernel)}_{hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]}"
         self.programs[name] = {"file": f"kernels/{name}.cl", **recipe}
         return name

@@ -132,6 +132,10 @@ class Device:
             [self.local_bytes, *(1024 * kib for name, kib in _STATIC_LOCAL_KIB.items() if name in self.features)]
         )
 
+    def matches(self, text: str | None) -> bool:
+        """Whether the text, if any, is part of the name, the fingerprint or the architecture."""
+        return (text or "").lower() in f"{self.name} {self.fingerprint} {self.architecture}".lower()
+
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "architecture": self.architecture, "fingerprint": self.fingerprint}
 

@@ -13,6 +13,7 @@ from clpick.device.architectures import ARCHITECTURES
 from clpick.device.description import Device
 from clpick.errors import DeviceError
 
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)  # documents raise
 LARGEST_PROFILE_BYTES = 2**22
 _CPU_TYPE_BIT = 2
 # The OpenCL query behind each field. Discovery asks the driver for these; clinfo prints them.
@@ -91,19 +92,22 @@ def built_in_profile(name: str) -> Device:
     return Device(name, is_cpu=architecture == "cpu", built_in=True)
 
 
-def read_profile(file: str | Path) -> Device:
+def from_document(document: Any) -> Device:
     """The device that a saved list would use by default: its first, or clinfo's first GPU."""
+    if isinstance(document, dict) and "platforms" in document:
+        return min(_from_clinfo(document), key=lambda device: device.is_cpu)
+    return from_dict(document[0] if isinstance(document, list) else document)
+
+
+def read_profile(file: str | Path) -> Device:
     path = Path(file)
     try:
         if path.stat().st_size > LARGEST_PROFILE_BYTES:
             raise DeviceError(f"{path}: a device profile is at most {LARGEST_PROFILE_BYTES >> 20} MiB")
-        document = json.loads(path.read_bytes())
-        if isinstance(document, dict) and "platforms" in document:
-            return min(_from_clinfo(document), key=lambda device: device.is_cpu)
-        return from_dict(document[0] if isinstance(document, list) else document)
+        return from_document(json.loads(path.read_bytes()))
     except OSError as error:
         raise DeviceError(f"{path}: {error.strerror}") from error
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+    except MALFORMED as error:
         raise DeviceError(
             f"{path}: holds no device as `clpick devices --json` or `clinfo --json` print them ({error})"
         ) from error

@@ -19,7 +19,8 @@ from clpick.store.database import Database
 from clpick.store.location import DatabasePath
 from clpick.store.trial import FAILURES, OK, Trial
 from clpick.workloads import Layer
-from clpick.workloads.layer import describe
+from clpick.workloads.layer import as_layers, describe
+from clpick.workloads.workload import Workload
 
 
 @dataclass(frozen=True)
@@ -120,16 +121,12 @@ def shared_layers(first: Run, second: Run) -> list[Pair]:
     return [Pair(one, others[one.layer.problem]) for one in first.longest_first if one.layer.problem in others]
 
 
-def matches(device: Device, wanted: str) -> bool:
-    return wanted.lower() in f"{device.name} {device.fingerprint} {device.architecture}".lower()
-
-
 def load_runs(
     layers: Iterable[Layer | Problem] | Problem | None,
     device: str | Device | Sequence[str | Device] | None,
     db: DatabasePath | Sequence[DatabasePath],
 ) -> list[Run]:
-    workload = None if layers is None else _merged([layers] if isinstance(layers, (Problem, Layer, str)) else layers)
+    workload = None if layers is None else _by_problem(as_layers(layers))
     files = [db] if db is None or isinstance(db, (str, os.PathLike)) else db or [None]
     devices = [device] if isinstance(device, (str, Device)) else device or [""]
     # Only a whole description narrows the query; part of a name needs every device's rows.
@@ -144,7 +141,7 @@ def load_runs(
     chosen: dict[int, Run] = {}
     for wanted in devices:
         text = wanted.fingerprint if isinstance(wanted, Device) else wanted
-        found = {number: run for number, run in enumerate(runs) if matches(run.device, text)}
+        found = {number: run for number, run in enumerate(runs) if run.device.matches(text)}
         if not found:
             stored = "; ".join(dict.fromkeys(f"{run.device.name} ({run.device.fingerprint})" for run in runs))
             raise ArgumentError(f"no results for a device like {text!r}. There are results for {stored}")
@@ -152,18 +149,11 @@ def load_runs(
     return list(chosen.values())
 
 
-def _merged(entries: Iterable[object]) -> dict[Problem, Layer]:
-    merged: dict[Problem, Layer] = {}
-    for entry in entries:
-        layer = Layer("", entry) if isinstance(entry, Problem) else entry
-        if not isinstance(layer, Layer):
-            raise ArgumentError(f"expected problems or the layers of load_workload, not {entry!r}")
-        if first := merged.get(layer.problem):
-            merged[layer.problem] = replace(first, count=first.count + layer.count)
-        else:
-            unnamed = layer.name in ("", describe(layer.problem))
-            merged[layer.problem] = replace(layer, name=short_name(layer.problem)) if unnamed else layer
-    return merged
+def _by_problem(layers: Iterable[Layer]) -> dict[Problem, Layer]:
+    def named(layer: Layer) -> Layer:
+        return replace(layer, name=short_name(layer.problem)) if layer.name in ("", describe(layer.problem)) else layer
+
+    return {layer.problem: named(layer) for layer in Workload(layers)}
 
 
 def _runs_in(database: Database, workload: dict[Problem, Layer] | None, devices: Iterable[Device | None]) -> list[Run]:
@@ -172,7 +162,7 @@ def _runs_in(database: Database, workload: dict[Problem, Layer] | None, devices:
     by_device: dict[Device, dict[Problem, list[Trial]]] = {}
     for trial in trials:
         by_device.setdefault(trial.device, {}).setdefault(trial.problem, []).append(trial)
-    return [_run(database.path, device, found, workload or _merged(found)) for device, found in by_device.items()]
+    return [_run(database.path, device, found, workload or _by_problem(as_layers(found))) for device, found in by_device.items()]
 
 
 def _run(file: Path, device: Device, found: dict[Problem, list[Trial]], workload: dict[Problem, Layer]) -> Run:

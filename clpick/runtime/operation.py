@@ -62,10 +62,7 @@ class Operation:
             raise ArgumentError("the queue must run commands in order")
         self.problem, self.plan, self.queue = problem, plan, queue
         self._executable = Executable(plan, queue)
-        try:
-            self._executable.load({name: upload(queue, values) for name, values in constants.items()})
-        except cl.Error as error:
-            raise BuildError(f"the device refused the plan's buffers or their preparation: {error}") from error
+        self.load(constants)
         input_placed, output_placed = (
             problem.input_offset or problem.input_pitches,
             problem.output_offset or problem.output_pitches,
@@ -76,6 +73,13 @@ class Operation:
         )
         self._weights = _Slot("weights", problem.weights_type, problem.weights_shape)
         self._ready = False
+
+    def load(self, constants: dict[str, np.ndarray]) -> None:
+        """Prepares other weights of the same shape."""
+        try:
+            self._executable.load({name: upload(self.queue, values) for name, values in constants.items()})
+        except cl.Error as error:
+            raise BuildError(f"the device refused the plan's buffers or their preparation: {error}") from error
 
     def __call__(self, x: Array, b: Array | None = None, *, out: Array | None = None) -> Array:
         if out is None:

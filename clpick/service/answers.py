@@ -13,7 +13,6 @@ from clpick import reporting
 from clpick.device import Device
 from clpick.errors import ArgumentError, DeviceError
 from clpick.kernels.plan import Launch
-from clpick.reporting.runs import matches
 from clpick.selector import selection
 from clpick.selector.choice import Choice
 from clpick.selector.evidence import staleness
@@ -94,7 +93,7 @@ class Answers:
         counts = Counter(one.device for one in _winners(path) if not problems or one.problem in problems)
         chosen: list[Device] = []
         for wanted in question.device or [""]:
-            if not (found := [device for device in counts if matches(device, wanted)]):
+            if not (found := [device for device in counts if device.matches(wanted)]):
                 raise ArgumentError("no stored results match; /winners lists what there is")
             chosen += [device for device in found if device not in chosen]
         if len(chosen) > MOST_REPORTED_DEVICES or sum(counts[device] for device in chosen) > MOST_REPORTED_WINNERS:
@@ -145,6 +144,6 @@ def _launch(launch: Launch) -> Json:
 
 
 def _page(trials: Sequence[Trial], question: Stored) -> Json:
-    found = [one for one in trials if matches(one.device, question.device) and one.kernel.startswith(question.kernel)]
+    found = [one for one in trials if one.device.matches(question.device) and one.kernel.startswith(question.kernel)]
     rows = found[question.offset : question.offset + question.limit]
     return {"total": len(found), "rows": [one.to_dict() | {"stale": staleness(one) is not None} for one in rows]}

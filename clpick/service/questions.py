@@ -13,7 +13,7 @@ from clpick.problem import Conv2d, Gemm, Problem
 from clpick.selector.selection import Options
 from clpick.workloads import Layer, load_workload
 from clpick.workloads.layer import describe
-from clpick.workloads.loading import _inline
+from clpick.workloads.loading import inline_layer
 from clpick.workloads.networks import NETWORKS
 
 MOST_ROWS = 1000
@@ -58,7 +58,7 @@ class Workload(BaseModel):
                 f"a workload is a built-in network ({', '.join(NETWORKS)}) or a layer such as m=128,n=3072,k=768; "
                 "the service reads no files"
             )
-        return [_inline(self.workload, self._chosen)]
+        return [inline_layer(self.workload, self._chosen)]
 
 
 class Selection(Workload):
@@ -127,12 +127,9 @@ def _problem(values: dict[str, Any]) -> Problem:
 
 def _device(document: Any) -> Device:
     try:
-        if isinstance(document, dict) and "platforms" in document:
-            device = min(profiles._from_clinfo(document), key=lambda device: device.is_cpu)
-        else:
-            device = profiles.from_dict(document[0] if isinstance(document, list) else document)
+        device = profiles.from_document(document)
         text = json.dumps(device.to_dict(), ensure_ascii=False).encode()
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+    except profiles.MALFORMED as error:
         raise DeviceError(
             f"the device is not as `clpick devices --json` or `clinfo --json` print one ({error})"
         ) from error

@@ -116,6 +116,7 @@ class Campaign:
             while job := self._next_trial(runner):
                 layer, attempt = job
                 self._record(layer, runner.try_plan(attempt, layer.search.best), searching=True)
+            self._turns.keep_host_quiet()
             while finishing := self._next_to_conclude():
                 self._conclude(finishing, runner)
         except OutOfTime:

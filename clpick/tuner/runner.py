@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from clpick.kernels.config import Config
 from clpick.kernels.direct.general import Direct
 from clpick.kernels.plan import Plan
 from clpick.problem import Conv2d, Problem
+from clpick.selector.choice import Choice
 from clpick.store.trial import SLOW, Trial
 from clpick.tuner import timing
 from clpick.tuner.process import StepFailed, WorkerProcess
@@ -30,6 +32,12 @@ class Attempt(NamedTuple):
     trial: Trial  # its outcome is still to be filled in
     plan: Plan
     estimate: float
+
+    @staticmethod
+    def of(choice: Choice) -> Attempt:
+        plan = choice.plan()
+        trial = Trial(choice.device, choice.problem, choice.kernel, dict(choice.config), plan.digest)
+        return Attempt(trial, plan, choice.seconds)
 
 
 class Runner:
@@ -77,6 +85,17 @@ class Runner:
         return [
             replace(checked[index], **timing.summary(samples[index])._asdict()) for index in timing.standings(samples)
         ]
+
+    def samples(self, attempt: Attempt, seconds: float) -> list[float]:
+        """Checks the plan, then times it as a finalist is timed, for at least so long. Raises StepFailed."""
+        worker = self._prepared(attempt.trial.problem)
+        _, first_run = self._check(worker, attempt)
+        samples: list[float] = []
+        with self._turns.timing():
+            until = time.monotonic() + seconds
+            while not samples or time.monotonic() < until:
+                samples += worker.call("interleave", limit=self._limit(first_run))[0]
+        return samples
 
     def save_programs(self, plan: Plan) -> None:
         try:

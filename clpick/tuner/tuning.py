@@ -20,7 +20,7 @@ from clpick.store.database import Database
 from clpick.store.location import DatabasePath
 from clpick.tuner.campaign import EFFORTS, Campaign, Progress, Settings
 from clpick.tuner.layer import LayerState
-from clpick.workloads import Layer
+from clpick.workloads.layer import Layer, as_layers, counts_of
 
 
 @dataclass(frozen=True)
@@ -46,16 +46,9 @@ def tune(
 ) -> list[TunedChoice]:
     """Measures kernels for at most `budget` seconds in all, stores every trial, and returns a choice for each entry."""
     started = time.monotonic()
-    if not budget > 0:
-        raise ArgumentError(f"the budget is a positive number of seconds, not {budget}")
-    if effort not in EFFORTS:
-        raise ArgumentError(f"effort is one of {', '.join(EFFORTS)}, not {effort!r}")
-    if workers is not None and workers < 1:
-        raise ArgumentError(f"tuning needs at least one worker, not {workers}")
-    layers = [_as_layer(entry) for entry in ([problems] if isinstance(problems, (Problem, Layer, str)) else problems)]
-    counts: Counter[Problem] = Counter()
-    for layer in layers:
-        counts[layer.problem] += layer.count
+    check_effort(budget, effort, workers)
+    layers = as_layers(problems)
+    counts = counts_of(layers)
     attached = find_attached(device).device
     settings = Settings(budget, effort, local_only, workers, selection.restrictions(**options))
     database = Database(db, writable=True)
@@ -80,12 +73,13 @@ def tune(
     return [results[layer.problem] for layer in layers]
 
 
-def _as_layer(entry: object) -> Layer:
-    if isinstance(entry, Problem):
-        return Layer("", entry)
-    if not isinstance(entry, Layer):
-        raise ArgumentError(f"tune takes problems or the layers of load_workload, not {entry!r}")
-    return entry
+def check_effort(budget: float, effort: str, workers: int | None) -> None:
+    if not budget > 0:
+        raise ArgumentError(f"the budget is a positive number of seconds, not {budget}")
+    if effort not in EFFORTS:
+        raise ArgumentError(f"effort is one of {', '.join(EFFORTS)}, not {effort!r}")
+    if workers is not None and workers < 1:
+        raise ArgumentError(f"tuning needs at least one worker, not {workers}")
 
 
 def _summary(state: LayerState) -> str:

@@ -19,7 +19,7 @@ class Turns:
     """Timing has the device to itself. On a CPU, compiling would disturb it too, so that waits as well."""
 
     def __init__(self, device: Device, out_of_time: Callable[[], bool]) -> None:
-        self._is_cpu, self._out_of_time = device.is_cpu, out_of_time
+        self._computing_waits, self._out_of_time = device.is_cpu, out_of_time
         self._name = f"clpick-{'cpu' if device.is_cpu else device.fingerprint}"
         self._gate = threading.Lock()
 
@@ -30,7 +30,11 @@ class Turns:
         return self._turn(fcntl.LOCK_SH)
 
     def computing(self) -> AbstractContextManager[None]:
-        return self._turn(fcntl.LOCK_SH) if self._is_cpu else nullcontext()
+        return self._turn(fcntl.LOCK_SH) if self._computing_waits else nullcontext()
+
+    def keep_host_quiet(self) -> None:
+        """From now on, on any device: a busy host launches slowly, which small layers show."""
+        self._computing_waits = True
 
     @contextmanager
     def _turn(self, mode: int) -> Iterator[None]:

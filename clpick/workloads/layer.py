@@ -5,11 +5,12 @@ from __future__ import annotations
 import difflib
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from clpick.errors import WorkloadError
+from clpick.errors import ArgumentError, WorkloadError
 from clpick.fields import integer
 from clpick.problem import Conv2d, Gemm, Problem
 
@@ -108,3 +109,18 @@ def describe(problem: Problem) -> str:
 
     stated = problem.to_dict()
     return ",".join(f"{short.get(name, name)}={text(name, value)}" for name, value in stated.items() if name != "kind")
+
+
+def as_layers(entries: Iterable[Problem | Layer] | Problem) -> list[Layer]:
+    """What the library's calls take: problems or layers, or just one."""
+    listed = [entries] if isinstance(entries, (Problem, Layer, str)) else list(entries)
+    if wrong := [entry for entry in listed if not isinstance(entry, (Problem, Layer))]:
+        raise ArgumentError(f"expected problems or the layers of load_workload, not {wrong[0]!r}")
+    return [entry if isinstance(entry, Layer) else Layer("", entry) for entry in listed]
+
+
+def counts_of(layers: Iterable[Layer]) -> Counter[Problem]:
+    counts: Counter[Problem] = Counter()
+    for layer in layers:
+        counts[layer.problem] += layer.count
+    return counts

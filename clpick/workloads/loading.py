@@ -65,7 +65,7 @@ def _read(source: str | os.PathLike[str], chosen: Mapping[str, Any], dims: Mappi
     if typed and (found := _read_commands([text], chosen)):
         return found
     if typed and "=" in text:
-        return [_inline(text, chosen)]
+        return [inline_layer(text, chosen)]
     raise WorkloadError(
         f"is not a file, a built-in network ({', '.join(NETWORKS)}) or a layer such as "
         "cin=64,h=56,w=56,cout=64,kernel=3,pad=1 or m=128,n=3072,k=768"
@@ -112,7 +112,7 @@ def _read_commands(lines: Sequence[str], chosen: Mapping[str, Any]) -> Iterable[
     return None
 
 
-def _inline(text: str, chosen: Mapping[str, Any]) -> Layer:
+def inline_layer(text: str, chosen: Mapping[str, Any]) -> Layer:
     """Fields as name=value, apart by commas or spaces, after an optional `conv:` or `gemm:`."""
     start, *pieces = re.split(
         r"[\s,;]*\b([A-Za-z_]+)\s*=", re.sub(r"(?i)^\s*(conv2d|conv|gemm)\b[:\s]*", "", text[:10_000])

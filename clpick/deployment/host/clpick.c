@@ -10,6 +10,7 @@
 
 #define NVIDIA_VENDOR_ID 0x10DE
 #define MOST_PLATFORMS 16
+#define MOST_CONTEXT_DEVICES 64
 
 typedef struct built_program {
     const clpick_program *source;
@@ -136,17 +137,58 @@ static void fail_with_log(const clpick_host *host, cl_program program, cl_int co
     free(log);
 }
 
+/* Takes over a program that was just created with this code. */
+static cl_program built_or_null(const clpick_host *host, cl_program program, cl_int code, const char *options,
+                                clpick_error *error) {
+    if (!succeeded(code, "creating", "a program", error)) return NULL;
+    code = clBuildProgram(program, 1, &host->device, options, NULL, NULL);
+    if (code == CL_SUCCESS) return program;
+    fail_with_log(host, program, code, error);
+    clReleaseProgram(program);
+    return NULL;
+}
+
+/* A program has a binary for each device of its context; only the one that was built for has a size. */
+static char *binary_text(cl_program program, clpick_error *error) {
+    size_t sizes[MOST_CONTEXT_DEVICES] = {0}, own = 0;
+    char *binaries[MOST_CONTEXT_DEVICES] = {NULL};
+    cl_int code = clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof sizes, sizes, NULL);
+    while (own + 1 < MOST_CONTEXT_DEVICES && !sizes[own]) own++;
+    if (!(binaries[own] = (char *)zeroed(sizes[own] + 1, 1, error))) return NULL;
+    if (!code) code = clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binaries, binaries, NULL);
+    if (succeeded(code, "reading", "a program's binary", error)) return binaries[own];
+    free(binaries[own]);
+    return NULL;
+}
+
+/* Frees `text`. */
+static char *edited(char *text, const clpick_edit *edit, clpick_error *error) {
+    size_t old_length = strlen(edit->old_text), length = strlen(text);
+    char *result = (char *)zeroed(length + length / old_length * strlen(edit->new_text) + 1, 1, error), *end = result;
+    const char *rest = text;
+    for (const char *found; result && (found = strstr(rest, edit->old_text)); rest = found + old_length)
+        end += sprintf(end, "%.*s%s", (int)(found - rest), rest, edit->new_text);
+    if (result) strcpy(end, rest);
+    free(text);
+    return result;
+}
+
 /* The only place where source becomes a program. */
 static cl_program build_program(const clpick_host *host, const clpick_program *source, clpick_error *error) {
     cl_int code;
     cl_program program = clCreateProgramWithSource(host->context, (cl_uint)source->line_count,
                                                    (const char **)source->lines, NULL, &code);
-    if (!succeeded(code, "creating", "a program", error)) return NULL;
-    code = clBuildProgram(program, 1, &host->device, source->options, NULL, NULL);
-    if (code == CL_SUCCESS) return program;
-    fail_with_log(host, program, code, error);
+    program = built_or_null(host, program, code, source->options, error);
+    if (!program || !source->edit_count) return program;
+    char *text = binary_text(program, error);
     clReleaseProgram(program);
-    return NULL;
+    for (size_t at = 0; text && at < source->edit_count; at++) text = edited(text, &source->edits[at], error);
+    if (!text) return NULL;
+    const unsigned char *binary = (const unsigned char *)text;
+    size_t bytes = strlen(text) + 1;
+    program = clCreateProgramWithBinary(host->context, 1, &host->device, &bytes, &binary, NULL, &code);
+    free(text);
+    return built_or_null(host, program, code, source->options, error);
 }
 
 /* A layer that a network repeats is compiled once. */

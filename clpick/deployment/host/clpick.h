@@ -41,9 +41,15 @@ typedef struct {
 } clpick_buffer;
 
 typedef struct {
+    const char *old_text, *new_text;
+} clpick_edit;
+
+typedef struct {
     const char *const *lines;
     size_t line_count;
     const char *options;
+    const clpick_edit *edits; /* to the built binary, which is then built again: NVIDIA's is PTX text */
+    size_t edit_count;
 } clpick_program;
 
 typedef struct {

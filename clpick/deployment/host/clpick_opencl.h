@@ -73,6 +73,8 @@ typedef struct {
 #define CL_FLOAT 0x10DE
 #define CL_MEM_OBJECT_IMAGE2D 0x10F1
 #define CL_MEM_SIZE 0x1102
+#define CL_PROGRAM_BINARY_SIZES 0x1165
+#define CL_PROGRAM_BINARIES 0x1166
 #define CL_PROGRAM_BUILD_LOG 0x1183
 #define CL_KERNEL_WORK_GROUP_SIZE 0x11B0
 #define CL_BUFFER_CREATE_TYPE_REGION 0x1220
@@ -120,6 +122,11 @@ typedef struct {
     OBJECT(cl_program, clCreateProgramWithSource, \
            (cl_context context, cl_uint count, const char **lines, const size_t *lengths, cl_int *code), \
            (context, count, lines, lengths, code)) \
+    OBJECT(cl_program, clCreateProgramWithBinary, \
+           (cl_context context, cl_uint count, const cl_device_id *devices, const size_t *lengths, \
+            const unsigned char **binaries, cl_int *statuses, cl_int *code), \
+           (context, count, devices, lengths, binaries, statuses, code)) \
+    STATUS(clGetProgramInfo, (cl_program of, CLPICK_QUERY_PARAMETERS), (of, CLPICK_QUERY_ARGUMENTS)) \
     STATUS(clBuildProgram, \
            (cl_program program, cl_uint count, const cl_device_id *devices, const char *options, \
             void (*notify)(cl_program, void *), void *data), \

@@ -1,0 +1,62 @@
+"""Operations that stay on the device between calls of `conv2d` and `matmul`, with their buffers."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+
+import numpy as np
+from pyopencl.array import Array
+
+from clpick.kernels.candidate import caller_buffers
+from clpick.runtime.operation import Operation
+
+_MOST_BYTES = 2**29
+_MOST_OPERATIONS = 256
+
+Constants = dict[str, np.ndarray]
+
+
+class Resident:
+    def __init__(self, operation: Operation, constants: Constants) -> None:
+        problem, queue = operation.problem, operation.queue
+        self._operation, self._constants = operation, _copied(constants)
+        self._input = Array(queue, problem.input_shape, problem.dtype)
+        self._output: Array | None = None
+        self.nbytes = sum(buffer.nbytes for buffer in (*caller_buffers(problem), *operation.plan.buffers))
+
+    def run(self, x: np.ndarray, constants: Constants) -> np.ndarray:
+        """Arrays can change in place, so only their bytes tell that the weights need no new preparation."""
+        if any(self._constants[name] != _bytes_of(values) for name, values in constants.items()):
+            self._operation.load(constants)
+            self._constants = _copied(constants)
+        self._input.set(np.ascontiguousarray(x), async_=True)
+        self._output = self._operation(self._input, out=self._output)
+        result = np.asarray(self._output.get())
+        self._input.finish()  # its copy's event holds on to the caller's array
+        return result
+
+
+def _bytes_of(values: np.ndarray) -> memoryview:
+    return np.ascontiguousarray(values).view(np.uint8).data
+
+
+def _copied(constants: Constants) -> dict[str, bytearray]:
+    return {name: bytearray(_bytes_of(values)) for name, values in constants.items()}
+
+
+_idle: OrderedDict[Hashable, Resident] = OrderedDict()
+_lock = threading.Lock()
+
+
+def run(key: Hashable, build: Callable[[], Operation], x: np.ndarray, constants: Constants) -> np.ndarray:
+    """An operation is taken out while it runs, so no two threads share one, and a failure discards it."""
+    with _lock:
+        resident = _idle.pop(key, None)
+    is_new = resident is None
+    resident = resident or Resident(build(), constants)
+    result = resident.run(x, constants)
+    with _lock:
+        _idle[key] = resident
+        while is_new and (len(_idle) > _MOST_OPERATIONS or sum(one.nbytes for one in _idle.values()) > _MOST_BYTES):
+            _idle.popitem(last=False)
+    return result
