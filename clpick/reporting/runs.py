@@ -162,7 +162,10 @@ def _runs_in(database: Database, workload: dict[Problem, Layer] | None, devices:
     by_device: dict[Device, dict[Problem, list[Trial]]] = {}
     for trial in trials:
         by_device.setdefault(trial.device, {}).setdefault(trial.problem, []).append(trial)
-    return [_run(database.path, device, found, workload or _by_problem(as_layers(found))) for device, found in by_device.items()]
+    return [
+        _run(database.path, device, found, workload or _by_problem(as_layers(found)))
+        for device, found in by_device.items()
+    ]
 
 
 def _run(file: Path, device: Device, found: dict[Problem, list[Trial]], workload: dict[Problem, Layer]) -> Run:

@@ -11,6 +11,7 @@ from clpick.tuner.reference import Tensors, feature_axis, finish, sums
 
 _CHEAP_REFERENCE_FLOPS = 10**8
 _DISTINCT_FILTERS = 23
+_DISTINCT_IMAGES = 3
 
 
 class Sample(NamedTuple):
@@ -25,6 +26,11 @@ class Sample(NamedTuple):
 def make_sample(problem: Problem, seed: int = 0, mean: float = 0.0, magnitude: float = 1.0) -> Sample:
     """Inputs are `magnitude` * (normal + `mean`); weights keep outputs of that size too."""
     random = np.random.default_rng(seed)
+    if few := _with_fewer_images(problem):
+        tensors, expected = make_sample(few, seed, mean, magnitude)
+        order = random.permutation(problem.input_shape[0]) % _DISTINCT_IMAGES
+        compact = expected.astype(np.int32 if problem.is_integer else np.float32)
+        return Sample(tensors._replace(input=tensors.input[order]), compact[order])
 
     def draw(shape: Shape, dtype: str, size: float = 1.0, centre: float = 0.0) -> np.ndarray:
         if dtype in ("int8", "uint8"):
@@ -48,6 +54,13 @@ def make_sample(problem: Problem, seed: int = 0, mean: float = 0.0, magnitude: f
         earlier = draw(problem.output_shape, problem.output_type, magnitude)
     tensors = Tensors(x, weights, bias, scale, earlier)
     return Sample(tensors, np.ascontiguousarray(finish(problem, total, tensors)))
+
+
+def _with_fewer_images(problem: Problem) -> Problem | None:
+    """A large batch repeats a few images in random order."""
+    if not isinstance(problem, Conv2d) or problem.flops < _CHEAP_REFERENCE_FLOPS or problem.bias == "per_output":
+        return None
+    return replace(problem, batch=_DISTINCT_IMAGES) if problem.batch > _DISTINCT_IMAGES else None
 
 
 def _with_fewer_filters(problem: Problem, random: np.random.Generator) -> tuple[Problem, np.ndarray | None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping
@@ -39,7 +40,8 @@ class Arm:
         self.pending: set[Config] = set()
         self.results: dict[Config, float | None] = {}  # log seconds; None for a failure
         self._prediction: tuple[list[Config], np.ndarray, np.ndarray] | None = None
-        self._explored = False
+        self._explored = self._exhausted = False
+        self._refilled_around: set[Config] = set()
         self.offer(first)
 
     def estimate(self, config: Config) -> float | None:
@@ -77,10 +79,18 @@ class Arm:
         if self.pool:
             self.grow_around(min(self.pool, key=lambda config: self._estimates[config] or 0.0))
 
-    def refill(self) -> None:
-        for config in self.results:
+    def refill(self, thorough: bool) -> None:
+        """Around results that have had no turn yet; then, if `thorough`, from whatever the space has left."""
+        for config in [config for config in self.results if config not in self._refilled_around]:
             if len(self.pool) < _LARGEST_POOL:
+                self._refilled_around.add(config)
                 self.grow_around(config)
+        if thorough and not self.pool and not self._exhausted:
+            for values in itertools.product(*self.space.values()):
+                self.offer(Config(dict(zip(self._names, values, strict=True))))
+                if len(self.pool) == _LARGEST_POOL:
+                    return
+            self._exhausted = not self.pool
 
     def take(self, config: Config) -> None:
         self.estimate(config)
@@ -124,7 +134,7 @@ class Arm:
         if not self._explored and (own_best < best + _WORTH_EXPLORING or thorough or None in self.results.values()):
             self.explore()
         if not self.pool and self._explored:
-            self.refill()
+            self.refill(thorough)
         if not self.pool:
             return None
         self._prediction = self._prediction or self._predict(offset)

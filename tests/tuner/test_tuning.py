@@ -177,3 +177,24 @@ def test_a_database_that_cannot_be_written_fails_before_any_worker_starts(tmp_pa
     (tmp_path / "file").touch()
     with pytest.raises(clpick.DatabaseError, match="file"):
         clpick.tune([GEMM], db=tmp_path / "file" / "tuning.db")
+
+
+def test_a_write_far_out_of_bounds_is_recorded_and_tuning_goes_on(db, register):
+    """On NVIDIA it ends OpenCL for the whole process."""
+    names = [register(Planted("wild", after="output[1L << 40] = 1;")), register(Planted("good", variants=2))]
+    (result,) = clpick.tune([GEMM], budget=AMPLE, effort="exhaustive", workers=1, allow=names)
+    assert result.kernel == "good"
+    assert statuses(db)["wild"] in ("crashed", "run_failed")
+
+
+def test_a_full_disk_fails_before_any_worker_starts_and_keeps_what_was_stored(db):
+    store(db, trial(GEMM, "gemm_native", 1.0))
+    done = python(
+        "import resource, signal, clpick; from clpick.device.lookup import find_attached; find_attached(None)\n"
+        "from clpick.tuner.process import WorkerProcess; WorkerProcess.__init__ = None\n"
+        "signal.signal(signal.SIGXFSZ, signal.SIG_IGN); resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))\n"
+        "clpick.tune([clpick.Gemm(8, 8, 8)])"
+    )
+    assert "DatabaseError" in done.stderr
+    assert "what was stored before is intact" in done.stderr
+    assert len(clpick.Database(db).trials()) == 1
