@@ -6,11 +6,6 @@ _BIFROST_TUPLES_PER_CYCLE = {"G72": 12, "G52": 24, "G76": 24}
 _VALHALL_SPECIAL = r"IMUL|IDP|SHADDX|[LR]SHIFT|ARSHIFT|MUX"
 
 
-def split_kernels(dump: str) -> list[str]:
-    """Each kernel's part of the dump starts with its NIR."""
-    return re.split(r"shader: MESA_SHADER_\w+$", dump, flags=re.MULTILINE)[1:]
-
-
 def _bifrost(gpu: str, listing: str) -> list[tuple[float, int]]:
     clauses = dict(re.findall(r"^clause_(\d+):\n(.*?)^}", listing, re.MULTILINE | re.DOTALL))
     spans = [
@@ -45,9 +40,14 @@ def _valhall(listing: str) -> list[tuple[float, int]]:
 
 
 def _midgard(listing: str) -> list[tuple[float, int]]:
-    """An innermost loop's body runs from its exit branch to its backward one."""
+    """A loop's body runs from its exit, the last branch about as long as the backward one, to that one."""
+    branches = [(found, int(found[1])) for found in re.finditer(r"brx?\.\S+ ([+-]\d+) ->", listing)]
+    spans = []
+    for index, (back, distance) in enumerate(branches):
+        exits = [found for found, ahead in branches[:index] if ahead >= -distance / 2 > 0]
+        spans += [(exits[-1].end(), back.start())] if exits else []
     loops = []
-    for body in re.findall(r"cond\.\w+ \+\d+ ->((?:(?!brx?\.).)*)brx?\.\S+ -\d+ ->", listing, re.DOTALL):
+    for body in (listing[first:last] for first, last in _innermost(spans)):
         bundles = [bundle for bundle in body.split("\n\n") if bundle.strip()]
         memory = sum(bool(re.search(r"^(LD|ST)", bundle, re.MULTILINE)) for bundle in bundles)
         lanes = sum(

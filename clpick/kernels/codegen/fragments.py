@@ -6,10 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from clpick.kernels.codegen.indexing import Matrix
+from clpick.kernels.codegen.indexing import WORD, Matrix
+from clpick.problem import ITEM_BYTES
 
 PIXEL = 4  # elements in an RGBA pixel
 _VECTOR_WIDTHS = (16, 8, 4, 2, 1)
+UNSPLIT_ELEMENTS = 4  # Mesa splits the load of a longer vector, however few bytes it has
 
 
 class Load(NamedTuple):
@@ -28,9 +30,17 @@ class Fragment:
     """`rows` x `depth` elements. Each row is a pointer's name and an offset from it."""
 
     def __init__(
-        self, name: str, matrix: Matrix, rows: Sequence[tuple[str, int]], depth: int, widest: int, alignment: int
+        self,
+        name: str,
+        matrix: Matrix,
+        rows: Sequence[tuple[str, int]],
+        depth: int,
+        widest: int,
+        alignment: int,
+        loads_words: bool = False,
     ) -> None:
         self.matrix = matrix
+        self._loads_words = loads_words and not matrix.words and ITEM_BYTES[matrix.dtype] < WORD
         self.rows = len(rows)
         places = {
             (row, step): (pointer, offset + matrix.columns.offset(step))
@@ -63,6 +73,11 @@ class Fragment:
         """The loads first needed at this step, by one row or by any."""
         return [load for load, use in self._first_use.items() if use[1] == step and row in (None, use[0])]
 
+    def words(self, load: Load) -> int:
+        """If not 0, the load fetches this many 32-bit words and reinterprets them."""
+        whole = self._loads_words and load.aligned and load.width > UNSPLIT_ELEMENTS
+        return load.width * ITEM_BYTES[self.matrix.dtype] // WORD if whole else 0
+
     def element(self, row: int, step: int) -> str:
         load, index = self._sources[row, step]
         return lane(load.name, load.width, index)
@@ -88,11 +103,15 @@ class Strip(NamedTuple):
     rows: int
     widest: int
     depth_alignment: int
+    loads_words: bool = False  # for long vectors of narrow types
+    slides: bool = False  # whether the last, ragged strip starts early, so that all its rows are inside the matrix
 
     @property
     def rows_per_pointer(self) -> int:
         """Rows share a pointer only if they are all inside the matrix or all beyond it."""
         rows = self.matrix.rows
+        if self.slides:
+            return self.rows
         if self.matrix.bounds:
             return 1
         sizes = range(self.rows, 0, -1)
@@ -105,12 +124,16 @@ class Strip(NamedTuple):
 
     @property
     def alignment(self) -> int:
-        return self.matrix.alignment(self.rows_per_pointer, self.depth_alignment)
+        return self.matrix.alignment(1 if self.slides else self.rows_per_pointer, self.depth_alignment)
+
+    @property
+    def row_starts(self) -> list[tuple[str, int]]:
+        """Each row's pointer and offset from it."""
+        offsets = [self.matrix.rows.offset(row) for row in range(self.rows_per_pointer)]
+        return [(pointer, offset) for pointer, _ in self.pointers for offset in offsets]
 
     def fragment(self, depth: int) -> Fragment:
-        offsets = [self.matrix.rows.offset(row) for row in range(self.rows_per_pointer)]
-        rows = [(pointer, offset) for pointer, _ in self.pointers for offset in offsets]
-        return Fragment(self.name, self.matrix, rows, depth, self.widest, self.alignment)
+        return Fragment(self.name, self.matrix, self.row_starts, depth, self.widest, self.alignment, self.loads_words)
 
 
 class Tile(NamedTuple):

@@ -13,7 +13,7 @@ from clpick.kernels.codegen.operands import as_product, conv_output, input_tenso
 from clpick.kernels.codegen.render import program
 from clpick.kernels.config import ceil_div, local_size, swapped_if
 from clpick.kernels.cost import Work, aliasing, tensor_bytes
-from clpick.kernels.direct.sliding import SHARED_LOAD_SAVING, Sweep, sweep_of
+from clpick.kernels.direct.sliding import SHARED_LOAD_SAVING, Sweep, require_room, sweep_of
 from clpick.kernels.gemm.blocked import vector_width, widest_load
 from clpick.kernels.plan import Launch, Plan
 from clpick.problem import ITEM_BYTES, Conv2d
@@ -131,10 +131,7 @@ def plan_channel_block(conv: Conv2d, device: Device, config: Mapping[str, int], 
     items = (*swapped_if(pixels_first, ceil_div(per_group, features), blocks), groups)
     checked = {"never": 0.0, "always": 1.0}.get(checks, min(1.0, 2 / blocks_down + 2 / blocks_across))
     work = _work(sweep, lanes, weights, output.matrix, config, device, prod(items), checked)
-    require(
-        tile.rows * features <= 1.5 * device.traits.registers * math.sums_per_register,
-        "the block is far beyond the registers",
-    )
+    require_room(tile, math, device)
     source = program(
         "direct/channel_block.cl.j2",
         sweep=sweep,

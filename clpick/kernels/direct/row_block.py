@@ -11,7 +11,7 @@ from clpick.kernels.codegen.operands import as_product, conv_output, input_tenso
 from clpick.kernels.codegen.render import program
 from clpick.kernels.config import ceil_div, local_size
 from clpick.kernels.cost import Work, tensor_bytes
-from clpick.kernels.direct.sliding import SHARED_LOAD_SAVING, Sweep, sweep_of
+from clpick.kernels.direct.sliding import SHARED_LOAD_SAVING, Sweep, require_room, sweep_of
 from clpick.kernels.plan import Launch, Plan
 from clpick.problem import ITEM_BYTES, Conv2d
 
@@ -60,10 +60,7 @@ def plan_row_block(conv: Conv2d, device: Device, config: Mapping[str, int]) -> P
     )
     items = (blocks_down * blocks_across, planes, conv.batch)
     work = _work(sweep, config, device, prod(items))
-    require(
-        tile.rows * columns <= 1.5 * device.traits.registers * math.sums_per_register,
-        "the block is far beyond the registers",
-    )
+    require_room(tile, math, device)
     source = program(
         "direct/row_block.cl.j2",
         sweep=sweep,

@@ -5,15 +5,21 @@ from typing import NamedTuple
 
 from clpick.device import Device
 from clpick.errors import require
-from clpick.kernels.codegen.fragments import Strip
+from clpick.kernels.codegen.arithmetic import Arithmetic
+from clpick.kernels.codegen.fragments import Strip, Tile
 from clpick.kernels.codegen.operands import weights_tensor
 from clpick.kernels.codegen.packing import Panels, pack
-from clpick.kernels.gemm.blocked import widest_load
+from clpick.kernels.gemm.blocked import strip
 from clpick.kernels.plan import Plan
 from clpick.problem import Conv2d
 
 SHARED_LOAD_SAVING = 3  # weights that a whole warp reads together cost a GPU far less than other loads
 _MOST_UNROLLED_PRODUCTS = 1500  # beyond this, builds take seconds and the instruction cache overflows
+
+
+def require_room(tile: Tile, math: Arithmetic, device: Device) -> None:
+    room = 1.5 * device.traits.registers * math.sums_per_register
+    require(tile.rows * tile.columns <= room, "the block is far beyond the registers")
 
 
 class Use(NamedTuple):
@@ -78,7 +84,7 @@ class Sweep(NamedTuple):
         depth = ((height // rows, "h", rows), (channels, "c", 1), (rows, "h", 1), (width, "w", 1))
         weights = weights_tensor(conv).view(((groups, "n", per_group),), ((per_group, "n", 1),), depth)
         packed = pack(plan, weights, Panels(features), conv, device)
-        return Strip("w", packed, features, widest_load(packed, device, broadcast), self.taps * self.k0)
+        return strip("w", packed, features, self.taps * self.k0, device, broadcast)
 
 
 def sweep_of(conv: Conv2d, config: Mapping[str, int], columns: int, k0: int) -> Sweep:

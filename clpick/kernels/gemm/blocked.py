@@ -7,7 +7,7 @@ from math import gcd, prod
 from clpick.device import Device
 from clpick.errors import require
 from clpick.kernels.codegen.arithmetic import Arithmetic
-from clpick.kernels.codegen.fragments import PIXEL, Strip, Tile
+from clpick.kernels.codegen.fragments import PIXEL, UNSPLIT_ELEMENTS, Strip, Tile
 from clpick.kernels.codegen.indexing import WORD, Matrix
 from clpick.kernels.codegen.operands import Product
 from clpick.kernels.codegen.packing import Panels
@@ -49,7 +49,7 @@ def _presets(job: Job, device: Device) -> list[tuple[int, int, int]]:
     if device.is_cpu:
         return [(6, 4 * simd, 4), (5, 4 * simd, 4), (4, 4 * simd, 4), (7, 3 * simd, 4), (8, 2 * simd, 4), (8, simd, 4)]
     if device.architecture == "midgard":  # four rows fit its 16 vectors only if they share one pointer
-        return [(4 if job.runs == 1 and job.shape.m % 4 == 0 else 3, 4, 4)]
+        return [(3, 4, 4)] if job.runs > 1 else [(4, 4, 16 if job.item_bytes == 2 else 4)]
     if device.traits.fast_local_memory:
         return [(8, 8, 4), (4, 8, 4), (4, 4, 4), (2, 4, 8), (1, 4, 8), (1, 1, 8)]
     # Loads bound a Mali's inner loop, so each takes all 16 bytes. That is worth halved occupancy.
@@ -88,13 +88,30 @@ def widest_load(matrix: Matrix, device: Device, broadcast: bool) -> int:
     """A CPU broadcasts a float32 straight from memory, which beats picking it out of a vector."""
     if device.is_cpu:
         return 1 if broadcast and matrix.dtype != "float16" else device.traits.simd
+    if device.architecture == "midgard":  # there, taking words apart costs more than the loads that they save
+        return UNSPLIT_ELEMENTS
     return _LOAD_BYTES // (WORD if matrix.words else ITEM_BYTES[matrix.dtype])
 
 
+def strip(name: str, matrix: Matrix, rows: int, step: int, device: Device, broadcast: bool) -> Strip:
+    return Strip(name, matrix, rows, widest_load(matrix, device, broadcast), step, loads_words=device.traits.is_mali)
+
+
+def _slides(left: Matrix, rows: int, device: Device) -> bool:
+    """A Mali has too few registers for a pointer to each row."""
+    evenly_spaced = len(left.rows.digits) == 1 and not (left.bounds or left.panel)
+    return device.traits.is_mali and evenly_spaced and left.rows.size > rows and left.rows.size % rows > 0
+
+
 def _work(
-    job: Job, config: Mapping[str, int], device: Device, gathered: float = 0.0, scattered_output: float = 0.0
+    job: Job,
+    config: Mapping[str, int],
+    device: Device,
+    gathered: float = 0.0,
+    scattered_output: float = 0.0,
+    left: Strip | None = None,
 ) -> Work:
-    """`gathered` is the elements of each step that are loaded one by one."""
+    """`gathered` is the elements of each step that are loaded one by one. `left` refines a Mali's counts."""
     batches, m, n, k = job.shape
     m0, n0, k0 = config["m0"], config["n0"], config["k0"]
     width = vector_width(n0, device) if device.traits.simd > 1 else 1
@@ -102,6 +119,11 @@ def _work(
     per_load = _LOAD_BYTES // job.item_bytes
     step = min(k0, k / job.runs)
     left_loads = m0 if device.is_cpu else m0 / min(step, per_load)
+    pointers = m0
+    if left and device.traits.is_mali:
+        pointers = m0 // left.rows_per_pointer
+        if not left.matrix.panel and left.matrix.columns.step != 1:  # its vectors can only run across the rows
+            left_loads = ceil_div(m0, per_load) if left.matrix.rows.step == 1 and pointers == 1 else m0
     loads = left_loads + n0 / (width if device.is_cpu else min(n0 * step, per_load))
     row_blocks, column_blocks = ceil_div(m, m0), ceil_div(n, n0)
     sharing_left, sharing_right = swapped_if(config["rows_first"], *local_size(config)[:2])
@@ -118,11 +140,12 @@ def _work(
     else:
         traffic = left_bytes + right_bytes * (row_blocks if right_bytes > cache else 1)
     live = n0 + width if device.is_cpu else m0 * ceil_div(min(k0, per_load) * job.item_bytes, 4) + n0 + 2 * m0 + 6
+    loop_overhead = 1 if device.is_cpu else pointers + 2
     return Work(
         multiply_adds=k * vectors / max(1.0, job.sums_per_register),
         loads=k * loads + vectors,
         scattered=k * gathered + m0 * n0 * scattered_output,
-        other=job.runs * m0 * (14 if job.runs > 1 else 2) + k / k0 * (1 if device.is_cpu else m0 + 2) + 3 * vectors,
+        other=job.runs * m0 * (14 if job.runs > 1 else 2) + k / k0 * loop_overhead + 3 * vectors,
         width=width,
         steps=k / step,
         chains=vectors,
@@ -141,8 +164,8 @@ def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int
     tile = Tile(m0, n0, width, right.zero_point if right.words else 0)
     step = k0 if job.runs == 1 else gcd(k0, run)
     strips = (
-        Strip("a", left, m0, widest_load(left, device, broadcast=True), step),
-        Strip("b", right, n0, widest_load(right, device, broadcast=False), step),
+        strip("a", left, m0, step, device, broadcast=True)._replace(slides=_slides(left, m0, device)),
+        strip("b", right, n0, step, device, broadcast=False),
     )
     if right.space == "image":
         require(
@@ -161,8 +184,9 @@ def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int
         gathered += m0 / (64 if device.is_cpu else 4) * aliasing(left.columns.step * job.item_bytes, device)
     output_step = output.matrix.columns.step * ITEM_BYTES[output.matrix.dtype]
     scattered_output = 0.0 if output.matrix.is_contiguous(width) else aliasing(output_step, device)
-    work = _work(job, config, device, gathered, scattered_output)
+    work = _work(job, config, device, gathered, scattered_output, strips[0])
     require(work.registers <= 2 * device.traits.registers, f"a block of {m0} x {n0} x {k0} is far beyond the registers")
+    midgard = device.architecture == "midgard"
     source = program(
         "gemm/blocked.cl.j2",
         left=strips[0],
@@ -174,6 +198,9 @@ def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int
         run=run,
         runs=job.runs,
         rows_first=config["rows_first"],
+        counts_in_row=midgard and run >= 2 * k0,
+        # The additions then share bundles with the loads' address moves. Narrow types have conversions to share with.
+        advances_first=midgard and job.item_bytes == 4,
     )
     grid = swapped_if(config["rows_first"], ceil_div(job.shape.n, n0), ceil_div(job.shape.m, m0))
     items = (grid[0], grid[1], job.shape.batches)

@@ -6,6 +6,8 @@ from clpick.device import Device
 from clpick.errors import require
 from clpick.kernels.candidate import Candidate
 from clpick.kernels.codegen.arithmetic import full_precision, require_short_sum
+from clpick.kernels.codegen.fragments import Strip
+from clpick.kernels.codegen.indexing import Matrix
 from clpick.kernels.codegen.operands import as_product
 from clpick.kernels.codegen.packing import Panels, pack
 from clpick.kernels.codegen.render import program
@@ -17,6 +19,16 @@ from clpick.kernels.plan import Launch, Plan
 from clpick.problem import ITEM_BYTES, Problem
 
 _THICKEST = 16
+_MANY_OUTPUTS = 256  # enough to keep a Mali busy at four to a work-item or group
+
+
+def _strips(left: Matrix, right: Matrix, config: Config, device: Device) -> dict[str, Strip]:
+    """Pointers for a loop without tests, which a Mali would branch on. None unless all its vectors are whole."""
+    width = config["k0"]
+    whole = all(one.is_contiguous(width) and one.run == one.columns.size and one.run % width == 0 for one in (left, right))
+    if not (device.traits.is_mali and whole):
+        return {}
+    return {"a": Strip("a", left, config["m0"], width, width), "b": Strip("b", right, config["n0"], width, width)}
 
 
 class GemmVector(Candidate[Problem]):
@@ -40,7 +52,12 @@ class GemmVector(Candidate[Problem]):
         _, m, n, _ = problem.product
         choices = self.space(problem, device)
         long_side = 4 if device.is_cpu else 2 if max(m, n) > 1000 else 1
-        wanted = {"m0": long_side if m > n else 4, "n0": 4 if m > n else long_side, "k0": max(4, device.traits.simd)}
+        width = max(4, device.traits.simd)
+        if device.traits.is_mali and min(m, n) == 1 and max(m, n) >= _MANY_OUTPUTS:
+            # Loads bound the loop, so four outputs share each of the vector's, and halves fill 16 bytes.
+            long_side = 4
+            width = 8 if problem.dtype == "float16" and device.traits.simd == 1 else width
+        wanted = {"m0": long_side if m > n else 4, "n0": 4 if m > n else long_side, "k0": width}
         config = {name: min(size, choices[name][-1]) for name, size in wanted.items()}
         return config | self._group_default(problem, device)
 
@@ -62,7 +79,7 @@ class GemmVector(Candidate[Problem]):
         item_bytes = ITEM_BYTES[right.dtype]
         work = Work(
             multiply_adds=steps * m0 * n0,
-            loads=steps * (m0 + n0) / (1 if device.is_cpu else min(4, width)),
+            loads=steps * (m0 + n0) / (1 if device.traits.simd > 1 else min(4, width)),
             local_loads=(m0 * n0 + lanes) / width * (lanes > 1),
             scattered=steps * (strided * width + apart * max(m0, n0)),
             other=steps * (m0 + n0) / 2 + m0 * n0 * 4,
@@ -89,6 +106,7 @@ class GemmVector(Candidate[Problem]):
             n0=n0,
             width=width,
             lanes=lanes,
+            strips=_strips(left, right, config, device),
             column_blocks=ceil_div(n, n0),
         )
         arguments, local = (left.name, right.name, *output.arguments), (config.get("local_x", lanes), 1, 1)
