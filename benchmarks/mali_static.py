@@ -47,14 +47,24 @@ def yardstick(compiler: str, gpu: str, choice: clpick.Choice) -> float:
 @click.option("--skip", "skipped", multiple=True, help="Launches whose name starts so. 'transform' takes most time.")
 @selection_options
 def main(
-    compiler: str, skipped: tuple[str, ...], gpus: list[str], dtypes: list[str], layouts: list[str], workloads: list[str]
+    compiler: str,
+    skipped: tuple[str, ...],
+    gpus: list[str],
+    dtypes: list[str],
+    layouts: list[str],
+    workloads: list[str],
 ) -> None:
     for gpu in gpus:
         device = with_khronos_dot(clpick.Device.from_name(f"Mali-{gpu}"))
         for dtype in dtypes:
             names = named_problems(dtype, layouts, workloads)
             choices = [untuned(problem, device) for problem in names]
-            launches = [(choice, launch) for choice in choices for launch in choice.plan().launches if not launch.kernel.startswith(skipped)]
+            launches = [
+                (choice, launch)
+                for choice in choices
+                for launch in choice.plan().launches
+                if not launch.kernel.startswith(skipped)
+            ]
             compiled = {}
             for multiplies in (True, False):
                 sources = [launch.source for _, launch in launches if bool(launch.work.multiply_adds) == multiplies]

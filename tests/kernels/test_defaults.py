@@ -1,4 +1,4 @@
-"""Needs no device: what each architecture is offered."""
+"""What each architecture is offered. Only the last test needs a device."""
 
 import random
 
@@ -8,6 +8,7 @@ import clpick
 from clpick.device.architectures import ARCHITECTURES
 from clpick.kernels.registry import BUILT_IN
 from tests.random_cases import random_problem
+from tests.support import disguised, verdict
 
 TARGETS = [
     *map(clpick.Device.from_name, ARCHITECTURES),
@@ -51,3 +52,25 @@ def test_local_sizes_change_the_plan_but_not_its_source():
     other = clpick.Choice(**vars(choice) | {"config": choice.config | {"local_x": 2}})
     assert other.plan().source == choice.plan().source
     assert other.plan().digest != choice.plan().digest
+
+
+@pytest.mark.parametrize(("dtype", "vector"), [("float16", "half8"), ("int8", "char16")])
+def test_bifrost_loads_narrow_types_as_words(dtype, vector):
+    choice = clpick.select(clpick.Gemm(256, 256, 256, dtype=dtype), clpick.Device.from_name("Mali-G52"))
+    assert f"as_{vector}(*(global const uint4 *)" in choice.plan().launches[-1].source
+
+
+@pytest.mark.parametrize("name", ["Mali-T860", "Mali-G72"])
+@pytest.mark.parametrize(
+    ("kernel", "problem"),
+    [
+        # The last block overlaps the one before, and with beta a row stored twice would be wrong.
+        ("gemm_reshaped_rhs", clpick.Gemm(13, 9, 22, beta=2)),
+        ("gemm_native", clpick.Gemm(7, 8, 12, transpose_a=True, beta=2)),
+        ("gemm_reshaped_rhs", clpick.Gemm(9, 8, 48, dtype="int8", a_zero_point=3)),
+        ("gemm_vector", clpick.Gemm(259, 1, 24)),
+        ("gemm_vector_split", clpick.Gemm(1, 258, 72, dtype="float16")),
+    ],
+)
+def test_mali_loops_are_right_at_ragged_edges(name, kernel, problem, device, queue):
+    assert verdict(kernel, problem, disguised(device, name), queue).fault is None

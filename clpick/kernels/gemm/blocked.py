@@ -12,7 +12,17 @@ from clpick.kernels.codegen.indexing import WORD, Matrix
 from clpick.kernels.codegen.operands import Product
 from clpick.kernels.codegen.packing import Panels
 from clpick.kernels.codegen.render import program
-from clpick.kernels.config import SWITCH, Space, ceil_div, covering, local_default, local_size, local_space, swapped_if
+from clpick.kernels.config import (
+    SWITCH,
+    Space,
+    ceil_div,
+    covering,
+    local_default,
+    local_size,
+    local_space,
+    round_up,
+    swapped_if,
+)
 from clpick.kernels.cost import Work, aliasing, launch_seconds
 from clpick.kernels.gemm.engine import Job, footprint_bytes, job_of
 from clpick.kernels.plan import Buffer, Launch, Plan
@@ -41,6 +51,16 @@ def space(job: Job, device: Device) -> Space:
     return blocks | {"rows_first": SWITCH} | local_space(device)
 
 
+def _midgard_preset(job: Job) -> tuple[int, int, int]:
+    """The most that Mesa keeps in 16 vectors. Four rows must share one pointer, and widening bytes takes room."""
+    _, m, n, _ = job.shape
+    if job.runs > 1:
+        return 3, 4, 4
+    if job.item_bytes == 1:
+        return (4, 4, 16) if min(m, n) == 1 else (3 if m % 4 else 4, 4, 4)
+    return 4, 4, 16 if job.item_bytes == 2 else 4
+
+
 def _presets(job: Job, device: Device) -> list[tuple[int, int, int]]:
     """Blocks (m0, n0, k0) that stay in registers; the cost model picks among them."""
     simd, vectors = device.traits.simd, device.traits.registers // device.traits.simd
@@ -48,12 +68,16 @@ def _presets(job: Job, device: Device) -> list[tuple[int, int, int]]:
         return [(6, 2 * simd, 4), (4, 3 * simd, 4), (5, 2 * simd, 4), (10, simd, 4)]
     if device.is_cpu:
         return [(6, 4 * simd, 4), (5, 4 * simd, 4), (4, 4 * simd, 4), (7, 3 * simd, 4), (8, 2 * simd, 4), (8, simd, 4)]
-    if device.architecture == "midgard":  # four rows fit its 16 vectors only if they share one pointer
-        return [(3, 4, 4)] if job.runs > 1 else [(4, 4, 16 if job.item_bytes == 2 else 4)]
+    if device.architecture == "midgard":
+        return [_midgard_preset(job)]
     if device.traits.fast_local_memory:
         return [(8, 8, 4), (4, 8, 4), (4, 4, 4), (2, 4, 8), (1, 4, 8), (1, 1, 8)]
     # Loads bound a Mali's inner loop, so each takes all 16 bytes. That is worth halved occupancy.
-    return [(4, 8, 4)] if job.sums_per_register > 1 else [(4, 4, _LOAD_BYTES // job.item_bytes)]
+    if job.sums_per_register > 1:
+        return [(4, 8, 4)]
+    if device.traits.easy_registers == device.traits.registers and job.runs == 1 and job.item_bytes == 4:
+        return [(4, 4, 4), (5, 4, 4)]  # with no occupancy to lose, a fifth row shares the loads' address arithmetic
+    return [(4, 4, _LOAD_BYTES // job.item_bytes)]
 
 
 @lru_cache(maxsize=1024)
@@ -70,7 +94,9 @@ def default(job: Job, device: Device) -> Mapping[str, int]:
         return {"m0": m0, "n0": n0, "k0": k0, "rows_first": rows_first, **local_default(device, *grid)}
 
     def seconds(config: dict[str, int]) -> float:
-        items = batches * ceil_div(m, config["m0"]) * ceil_div(n, config["n0"])
+        # On a Mali, a taller block may only leave more of the last work-group idle.
+        row_blocks = round_up(ceil_div(m, config["m0"]), config["local_y"] if device.traits.is_mali else 1)
+        items = batches * row_blocks * ceil_div(n, config["n0"])
         return launch_seconds(_work(job, config, device), items, prod(local_size(config)), device)
 
     return min(map(config_of, _presets(job, device)), key=seconds)
@@ -186,7 +212,6 @@ def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int
     scattered_output = 0.0 if output.matrix.is_contiguous(width) else aliasing(output_step, device)
     work = _work(job, config, device, gathered, scattered_output, strips[0])
     require(work.registers <= 2 * device.traits.registers, f"a block of {m0} x {n0} x {k0} is far beyond the registers")
-    midgard = device.architecture == "midgard"
     source = program(
         "gemm/blocked.cl.j2",
         left=strips[0],
@@ -198,9 +223,9 @@ def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int
         run=run,
         runs=job.runs,
         rows_first=config["rows_first"],
-        counts_in_row=midgard and run >= 2 * k0,
-        # The additions then share bundles with the loads' address moves. Narrow types have conversions to share with.
-        advances_first=midgard and job.item_bytes == 4,
+        counts_in_row=device.architecture in ("midgard", "bifrost") and run >= 2 * k0,
+        # Pointer additions then share bundles with the loads' address moves. With narrow types it costs registers.
+        advances_first=device.architecture == "midgard" and job.item_bytes == 4,
     )
     grid = swapped_if(config["rows_first"], ceil_div(job.shape.n, n0), ceil_div(job.shape.m, m0))
     items = (grid[0], grid[1], job.shape.batches)

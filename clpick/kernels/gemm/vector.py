@@ -23,9 +23,11 @@ _MANY_OUTPUTS = 256  # enough to keep a Mali busy at four to a work-item or grou
 
 
 def _strips(left: Matrix, right: Matrix, config: Config, device: Device) -> dict[str, Strip]:
-    """Pointers for a loop without tests, which a Mali would branch on. None unless all its vectors are whole."""
+    """Pointers for a loop without tests, which a Mali would branch on. Empty unless all its vectors are whole."""
     width = config["k0"]
-    whole = all(one.is_contiguous(width) and one.run == one.columns.size and one.run % width == 0 for one in (left, right))
+    whole = all(
+        one.is_contiguous(width) and one.run == one.columns.size and one.run % width == 0 for one in (left, right)
+    )
     if not (device.traits.is_mali and whole):
         return {}
     return {"a": Strip("a", left, config["m0"], width, width), "b": Strip("b", right, config["n0"], width, width)}
@@ -107,6 +109,7 @@ class GemmVector(Candidate[Problem]):
             width=width,
             lanes=lanes,
             strips=_strips(left, right, config, device),
+            advances_first=device.architecture == "midgard",  # as in the register-blocked product
             column_blocks=ceil_div(n, n0),
         )
         arguments, local = (left.name, right.name, *output.arguments), (config.get("local_x", lanes), 1, 1)
