@@ -72,7 +72,7 @@ def reshape(source: Matrix, output: Output, math: Arithmetic, device: Device, lo
         source, output = source.transposed(), output.transposed()
     target = output.matrix
     contiguous = [matrix for matrix in (source, target) if matrix.columns.step == 1]
-    # Elements pass through 32-bit lanes, and Mesa cannot compile more than one register of those for Midgard.
+    # Elements pass through 32-bit lanes, and Mesa can abort on vectors longer than a Midgard register.
     in_one_store = 1 if device.architecture == "midgard" else 16 // ITEM_BYTES[target.dtype]
     widest = min(max(in_one_store, device.traits.simd), covering((1, 2, 4, 8, 16), target.columns.size)[-1])
     widths = (
