@@ -13,6 +13,7 @@ from clpick.kernels.direct import candidates as direct
 from clpick.kernels.direct.general import Direct
 from clpick.kernels.gemm import candidates as gemm
 from clpick.kernels.gemm import tensor_candidates
+from clpick.kernels.gemm.cached import GemmCached
 from clpick.kernels.gemm.vector import GemmVector, GemmVectorSplit
 from clpick.kernels.winograd.fused import FusedWinograd
 from clpick.kernels.winograd.staged import StagedWinograd
@@ -35,6 +36,7 @@ BUILT_IN: tuple[Candidate[Any], ...] = (
     gemm.GemmReshaped(),
     gemm.GemmNative(),
     gemm.GemmTiled(),
+    GemmCached(),
     GemmVector(),
     GemmVectorSplit(),
     gemm.ImplicitGemmBlocked(),

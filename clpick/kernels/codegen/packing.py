@@ -10,7 +10,7 @@ from clpick.errors import require
 from clpick.kernels.codegen.arithmetic import Arithmetic, full_precision
 from clpick.kernels.codegen.fragments import PIXEL
 from clpick.kernels.codegen.indexing import WORD, Matrix, axis
-from clpick.kernels.codegen.operands import Output, Product
+from clpick.kernels.codegen.operands import Output
 from clpick.kernels.codegen.render import program
 from clpick.kernels.config import ceil_div, covering, local_default, local_size
 from clpick.kernels.cost import Work
@@ -147,24 +147,3 @@ def into_image(plan: Plan, packed: Matrix, problem: Problem, device: Device) -> 
     launch = Launch("fill_image", source, (packed.name, "image"), (width, height, 1), local, work)
     plan.add(launch, once=problem.constant_weights)
     return packed._replace(name="image", space="image")
-
-
-def in_words(plan: Plan, product: Product, problem: Problem, device: Device) -> Product:
-    """The product of raw bytes, four at a time.
-
-    sum((a - za)(b - zb)) = sum(ab) - zb sum(a) - za sum(b - zb). The kernel keeps sum(a); the last term is made here.
-    """
-    left, right, output = product
-    require(left.has_words and right.has_words, "dot products need aligned runs of four bytes along the depth")
-    if left.zero_point:
-        batches, features = right.batch.size, output.matrix.columns.size
-        plan.buffers.append(Buffer("correction", "int32", batches * right.rows.size))
-        source = program("codegen/column_sums.cl.j2", weights=right, math=Arithmetic("int"), zero_point=left.zero_point)
-        work = Work(loads=right.columns.size, other=right.columns.size, steps=right.columns.size / 4)
-        items, local = (right.rows.size, 1, batches), once_local_size(device, right.rows.size, 1)
-        plan.add(
-            Launch("column_sums", source, (right.name, "correction"), items, local, work), problem.constant_weights
-        )
-        axes = axis((batches, right.rows.size)), axis((output.matrix.rows.size, 0)), axis((features, 1))
-        output = output._replace(correction=Matrix("correction", "int32", *axes))
-    return Product(left.in_words(), right.in_words(), output)

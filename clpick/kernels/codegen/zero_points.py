@@ -1,6 +1,7 @@
 """Products of bytes as they are stored: sum((a - za)(b - zb)) = sum(ab) - zb sum(a) - za sum(b - zb)."""
 
 from clpick.device import Device
+from clpick.errors import require
 from clpick.kernels.codegen.arithmetic import Arithmetic
 from clpick.kernels.codegen.indexing import Matrix, axis
 from clpick.kernels.codegen.operands import Output, Product
@@ -8,6 +9,7 @@ from clpick.kernels.codegen.packing import once_local_size
 from clpick.kernels.codegen.render import program
 from clpick.kernels.cost import Work
 from clpick.kernels.plan import Buffer, Launch, Plan
+from clpick.problem import Problem
 
 
 def corrected_output(plan: Plan, product: Product, once: bool, device: Device) -> Output:
@@ -23,3 +25,10 @@ def corrected_output(plan: Plan, product: Product, once: bool, device: Device) -
     plan.add(Launch("column_sums", source, (right.name, "correction"), items, local, work), once)
     axes = axis((batches, right.rows.size)), axis((output.matrix.rows.size, 0)), axis((features, 1))
     return output._replace(correction=Matrix("correction", "int32", *axes))
+
+
+def in_words(plan: Plan, product: Product, problem: Problem, device: Device) -> Product:
+    """The product of raw bytes, four at a time."""
+    left, right, _ = product
+    require(left.has_words and right.has_words, "dot products need aligned runs of four bytes along the depth")
+    return Product(left.in_words(), right.in_words(), corrected_output(plan, product, problem.constant_weights, device))

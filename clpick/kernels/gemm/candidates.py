@@ -11,7 +11,8 @@ from clpick.kernels.candidate import Candidate
 from clpick.kernels.codegen import arithmetic
 from clpick.kernels.codegen.indexing import WORD, Matrix, dense
 from clpick.kernels.codegen.operands import Output, Product, as_product, input_tensor
-from clpick.kernels.codegen.packing import Panels, allocate, in_words, into_image, pack, packed_type, reshape
+from clpick.kernels.codegen.packing import Panels, allocate, into_image, pack, packed_type, reshape
+from clpick.kernels.codegen.zero_points import in_words
 from clpick.kernels.config import SWITCH, Config, Space, ceil_div, covering, local_default, local_size, local_space
 from clpick.kernels.gemm import blocked, tiled
 from clpick.kernels.gemm.engine import Engine, Job, is_scattered
