@@ -117,16 +117,16 @@ def _transform(stage: str, tiling: Tiling, scratch: Matrix, config: Config, devi
     pixels = tiling.positions if is_input else prod(tiling.tile)
     lanes = width if device.traits.simd > 1 else 1
     moved = 4 * scratch.elements + ITEM_BYTES[conv.dtype] * prod(conv.input_shape if is_input else conv.output_shape)
+    held = (tiling.positions // parts if is_input else tiling.tile[0] * tiling.patch[1]) * width
+    if device.architecture == "midgard" and held > room:  # scalars pack badly into its vectors, and then spill
+        held *= 2
     work = Work(
         loads=(tiling.positions / parts + pixels) * channels / width,
         scattered=pixels * channels * (conv.layout == "nchw") / (2 if tiles_first else 1),
         other=(tiling.operations[not is_input] + 3 * pixels) * channels / lanes,
         width=lanes,
         steps=2,
-        registers=(tiling.positions // parts if is_input else tiling.tile[0] * tiling.patch[1])
-        * width
-        // (2 if device.is_cpu else 1)
-        + 16,
+        registers=held // (2 if device.is_cpu else 1) + 16,
         traffic_bytes=moved,
         footprint_bytes=moved,
     )
