@@ -84,7 +84,7 @@ def random_case(kernel, device, seed, accept=lambda problem: True, fixed=None):
     generator, candidate = random.Random(f"{kernel} {seed}"), registry.find(kernel)
     target = [device, *(disguised(device, name) for name in DISGUISES)][seed % (1 + len(DISGUISES))]
     if candidate.name == "gemm_cached":  # it refuses every disguise
-        target = replace(device, is_cpu=True)
+        target = replace(device, is_cpu=True, local_bytes=max(device.local_bytes, 2**18))
     for _ in range(100_000):
         try:
             problem = random_problem(generator)

@@ -1,6 +1,7 @@
 """onnxruntime, timed by its profiler so that its layout changes do not count, and numpy."""
 
 import json
+import os
 import statistics
 import tempfile
 import time
@@ -16,7 +17,8 @@ from benchmarks.timing import median_seconds
 from clpick import Conv2d, Problem
 from clpick.tuner.samples import Sample
 
-_WORK_FLOPS = 5e10  # about a tenth of a second
+_RUN_SECONDS = 0.4  # the first half is the warm-up
+_RUNS = (6, 4000)
 _SPIN_SECONDS = 0.3  # for which OpenBLAS's threads hold the cores after a call
 
 
@@ -41,14 +43,23 @@ def runtime(problem: Problem, sample: Sample, threads: int) -> float | None:
     with tempfile.TemporaryDirectory() as folder:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
+        # Unpinned, its threads sometimes share one core for a whole run. It counts cores from 1.
+        first, *others = cores = sorted(os.sched_getaffinity(0))
+        if threads > 1:
+            pinned = ";".join(str(core + 1) for core in others[: threads - 1])
+            options.add_session_config_entry("session.intra_op_thread_affinities", pinned)
         options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
         session = onnxruntime.InferenceSession(_model(problem, sample), options, ["CPUExecutionProvider"])
-        for _ in range(max(5, min(300, int(_WORK_FLOPS / problem.flops)))):
+        os.sched_setaffinity(0, [first])
+        until, runs = time.monotonic() + _RUN_SECONDS, 0
+        while runs < _RUNS[0] or (time.monotonic() < until and runs < _RUNS[1]):
+            runs += 1
             (result,) = session.run(None, {"x": sample.tensors.input})
+        os.sched_setaffinity(0, cores)
         events = json.loads(Path(session.end_profiling()).read_text())
         del session  # its threads spin
     nodes = [event["dur"] for event in events if event.get("args", {}).get("op_name") in ("Conv", "MatMul")]
-    return statistics.median(nodes[2:]) / 1e6 if is_right(result, sample) else None
+    return statistics.median(nodes[runs // 2 :]) / 1e6 if is_right(result, sample) else None
 
 
 def blas(problem: Problem, sample: Sample) -> float | None:

@@ -20,6 +20,8 @@ def check(kernel, case, queue):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_random_case(kernel, seed, device, queue):
+    if kernel == "gemm_cached" and not device.is_cpu:
+        pytest.skip("runs only on CPUs")
     check(kernel, random_case(kernel, device, seed), queue)
 
 

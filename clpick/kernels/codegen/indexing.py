@@ -157,6 +157,10 @@ class Matrix(NamedTuple):
     def inside(self, batch: str, row: str, column: str) -> list[str]:
         return [f"INSIDE({bound.coordinate(batch, row, column)}, {bound.limit})" for bound in self.bounds]
 
+    def in_whole(self, width: int) -> Matrix:
+        """Without the columns that fill no vector of this width. They must be evenly spaced."""
+        return self._replace(columns=axis((self.columns.size // width * width, self.columns.step)))
+
     def transposed(self) -> Matrix:
         bounds = tuple(bound._replace(rows=bound.columns, columns=bound.rows) for bound in self.bounds)
         return self._replace(rows=self.columns, columns=self.rows, bounds=bounds)

@@ -44,6 +44,15 @@ def _vector_type(scalar: str, width: int) -> str:
     return scalar if width == 1 else f"{scalar}{width}"
 
 
+def _lanes(vector: str, first: int, count: int) -> str:
+    return f"{vector}.s{''.join(f'{index:x}' for index in range(first, first + count))}"
+
+
+def _ragged_parts(count: int) -> list[tuple[int, int]]:
+    """The starts and widths of the vectors that make up fewer than 16 elements."""
+    return [(count & -2 * width, width) for width in (8, 4, 2, 1) if count & width]
+
+
 def _float_literal(value: Any) -> str:
     return f"{np.float32(float(value))!s}f"
 
@@ -60,5 +69,6 @@ def _environment() -> "jinja2.Environment":
         auto_reload=False,
     )
     environment.globals.update(stored=_stored_type, vector=_vector_type, lane=lane, c_types=_C_TYPES)
+    environment.globals.update(lanes=_lanes, ragged_parts=_ragged_parts)
     environment.filters.update(literal=_float_literal)
     return environment

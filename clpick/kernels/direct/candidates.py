@@ -46,7 +46,9 @@ class BlockedDirect(Candidate[Conv2d]):
     def space(self, problem: Conv2d, device: Device) -> Space:
         down, across = problem.windows
         simd, features = device.traits.simd, problem.out_channels if self.own_groups else problem.product.n
-        space = {"rows": covering((1, 2, 3, 4), down.outputs)}
+        space = {
+            "rows": covering((1, 2, 3, 4, *((5, 6, 7, 8) if device.is_cpu and self.own_groups else ())), down.outputs)
+        }
         if self.along_rows(problem):
             space["columns"] = covering((4, 8, 16) if simd > 1 else (1, 2, 4, 8), across.outputs)
             space["features"] = tuple(count for count in (1, 2, 3, 4, 6, 8, 12, 16) if problem.product.n % count == 0)
@@ -70,7 +72,10 @@ class BlockedDirect(Candidate[Conv2d]):
         }
         rows, columns, planes = (ceil_div(size, config[name]) for name, size in sizes.items())
         if self.along_rows(problem):
-            return config | local_default(device, rows * columns, problem.out_channels // config["features"], wide=True)
+            local = local_default(device, rows * columns, problem.out_channels // config["features"], wide=True)
+            if device.is_cpu and self.own_groups:  # starting a work-group costs as much as one block
+                local["local_x"] = covering(choices["local_x"], rows * columns // 4)[-1]
+            return config | local
         if "k0" in choices:
             config["k0"] = (
                 choices["k0"][-1]
@@ -161,7 +166,7 @@ class Depthwise(BlockedDirect):
     def block(self, conv: Conv2d, device: Device) -> Block:
         simd = device.traits.simd
         if self.along_rows(conv):
-            return (3, simd, 1) if simd > 1 else (4, 1, 1)
+            return (7 if device.is_cpu and conv.windows[0].taps <= 3 else 3, simd, 1) if simd > 1 else (4, 1, 1)
         return (2, simd // 4, simd) if device.is_cpu else (4, 4, 1) if device.traits.fast_local_memory else (1, 2, 4)
 
 

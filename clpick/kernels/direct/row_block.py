@@ -16,6 +16,11 @@ from clpick.kernels.plan import Launch, Plan
 from clpick.problem import ITEM_BYTES, Conv2d
 
 
+def _has_fast_path(conv: Conv2d, device: Device) -> bool:
+    """It doubles the code, which pays where each load feeds few products."""
+    return device.is_cpu and conv.weights_shape[1] <= 4
+
+
 def _work(sweep: Sweep, config: Mapping[str, int], device: Device, items: int) -> Work:
     conv, columns, features, simd = sweep.conv, config["columns"], config["features"], device.traits.simd
     across, depth, per_register = conv.windows[1], conv.product.k, fastest(conv, device).sums_per_register
@@ -23,8 +28,10 @@ def _work(sweep: Sweep, config: Mapping[str, int], device: Device, items: int) -
     sums, reads = vectors * columns // width, sweep.steps * sweep.inputs * columns // width
     weight_loads = depth * features / (1 if device.is_cpu else min(4, features) * SHARED_LOAD_SAVING)
     gathered = reads * width * (across.stride > 2) + reads * (width < columns) * columns / 8
-    ragged_stores = vectors * columns * (across.outputs % columns > 0) / ceil_div(across.outputs, columns)
-    masking = reads * (8 if as_product(conv).left.bounds else 4)
+    ragged_stores = (
+        vectors * (2 if columns > 4 else columns) * (across.outputs % columns > 0) / ceil_div(across.outputs, columns)
+    )
+    masking = reads * (1 if _has_fast_path(conv, device) else 8 if as_product(conv).left.bounds else 4)
     live_weights = sweep.taps * features * (simd if device.is_cpu and sweep.rows > 1 else 1) // 2
     sharing_input = config["local_y"] if conv.groups == 1 else 1
     return Work(
@@ -72,6 +79,7 @@ def plan_row_block(conv: Conv2d, device: Device, config: Mapping[str, int]) -> P
         output=output,
         blocks_down=blocks_down,
         blocks_across=blocks_across,
+        has_fast_path=_has_fast_path(conv, device),
     )
     plan.add(
         Launch(

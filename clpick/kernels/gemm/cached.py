@@ -22,7 +22,8 @@ from clpick.problem import Problem
 
 _UNROLLED = 4
 _CACHE_LINE = 16  # floats
-_PARTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512, 1024)
+_LEAST_LOCAL_BYTES = 2**18
+_PARTS = (1, *(factor << shift for shift in range(24) for factor in (2, 3)))
 
 
 class Blocking(NamedTuple):
@@ -109,11 +110,12 @@ def _work(problem: Problem, blocking: Blocking, device: Device) -> Work:
 class GemmCached(Candidate[Problem]):
     name = "gemm_cached"
     summary = "Register-blocked product inside cache blocks, copying the input as it goes; NCHW pixels as vectors."
-    limits = f"{POINTWISE_ONLY} CPUs only. At most 131072 floats in a sum."
+    limits = f"{POINTWISE_ONLY} CPUs with 256 KiB of local memory. At most 131072 floats in a sum."
     key = ANY_GEMM - (keys.INTEGERS - keys.FLOATS)
 
     def check(self, problem: Problem, device: Device) -> None:
         require(device.is_cpu, "runs only on CPUs")
+        require(device.local_bytes >= _LEAST_LOCAL_BYTES, "needs 256 KiB of local memory")
         require_pointwise(problem)
         require_short_sum(problem)
 

@@ -95,12 +95,14 @@ def _work(tiling: Tiling, layout: Layout, config: Mapping[str, int], device: Dev
     passes = m0 // layout.pass_rows
     results = passes * ceil_div(layout.tiles * layout.features // layout.width // passes, layout.items)
     pixels = patches * positions + results * prod(tiling.tile)
+    scattered = patches * positions * tiling.scattering("input", device)
+    scattered += results * prod(tiling.tile) * tiling.scattering("output", device)
     filter_bytes = 4 * positions * conv.out_channels * conv.weights_shape[1]
     return Work(
         multiply_adds=depth * m0 * n0 / lanes,
         loads=depth * n0 / max(4, lanes) + pixels,
         local_loads=depth * (m0 if device.is_cpu else ceil_div(m0, 4)) + (patches + 2 * results) * positions,
-        scattered=pixels * layout.width * (conv.layout == "nchw") / (1 if device.is_cpu else 2),
+        scattered=scattered * layout.width / (1 if device.is_cpu else 2),
         other=patches * tiling.operations[0] + results * tiling.operations[1] + 3 * pixels + 10 * blocks,
         width=lanes,
         steps=patches + depth / 8 + results,

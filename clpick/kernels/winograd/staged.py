@@ -122,7 +122,7 @@ def _transform(stage: str, tiling: Tiling, scratch: Matrix, config: Config, devi
         held *= 2
     work = Work(
         loads=(tiling.positions / parts + pixels) * channels / width,
-        scattered=pixels * channels * (conv.layout == "nchw") / (2 if tiles_first else 1),
+        scattered=pixels * channels * tiling.scattering(stage, device) / (2 if tiles_first else 1),
         other=(tiling.operations[not is_input] + 3 * pixels) * channels / lanes,
         width=lanes,
         steps=2,

@@ -15,9 +15,10 @@ from clpick.kernels.codegen.operands import Output, Walk, conv_output, input_ten
 from clpick.kernels.codegen.packing import Panels, allocate, once_local_size
 from clpick.kernels.codegen.render import program
 from clpick.kernels.config import ceil_div
+from clpick.kernels.cost import aliasing
 from clpick.kernels.plan import Launch, Plan
 from clpick.kernels.winograd.matrices import Table, Terms, amplification, operations, statements, transform
-from clpick.problem import Conv2d
+from clpick.problem import ITEM_BYTES, Conv2d
 
 Pair = tuple[int, int]
 
@@ -85,6 +86,13 @@ class Tiling(NamedTuple):
         (input_down, output_down), (input_across, output_across) = (operations(*one) for one in self.axes)
         rows, columns = self.patch
         return input_down * columns + input_across * rows, output_down * columns + output_across * self.tile[0]
+
+    def scattering(self, stage: str, device: Device) -> float:
+        """The cost of each element that the input or output transform takes from NCHW planes, in scattered accesses."""
+        if self.conv.layout != "nchw":
+            return 0.0
+        strides = self.conv.input_strides if stage == "input" else self.conv.output_strides
+        return aliasing(strides[1] * ITEM_BYTES[self.conv.dtype], device)
 
     def add_filter_transform(self, plan: Plan, panels: Panels, device: Device) -> Matrix:
         """The result's batches are (position, group). It stays float32, since half would cost too much accuracy."""
