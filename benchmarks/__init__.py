@@ -1,1 +1,5 @@
 """Speed and memory measurements. Run them from the checkout with `python -m benchmarks.NAME`."""
+
+import os
+
+os.environ["CLPICK_SHIPPED"] = "0"  # an empty database must mean no stored results at all

@@ -45,7 +45,7 @@ def main(workload: str, budget: float, folder: Path) -> None:
 
     (device, handle), layers, names = find_attached(None), clpick.load_workload(workload), ["untuned", *runs]
     timings = [
-        time_side_by_side([clpick.select(one.problem, device, folder / f"{n}.db") for n in names], queue_for(handle), 9)
+        time_side_by_side([clpick.select(one.problem, device, folder / f"{n}.db") for n in names], queue_for(handle), 5)
         for one in layers
     ]
     for number, name in enumerate(names):

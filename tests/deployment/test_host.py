@@ -128,3 +128,15 @@ def test_it_cross_compiles_for_aarch64_without_warnings(tmp_path, trials):
     clpick.emit(problems, tmp_path, clpick.Device.from_name("Mali-G610"), trials=trials, candidates=2)
     program = compiled(tmp_path, "-std=c99", "-O2", compiler="aarch64-linux-gnu-gcc")
     assert program.read_bytes()[18] == 183  # the ELF header's number for AArch64
+
+
+def test_the_host_retargets_hopper_programs(tmp_path, device):
+    gemm = clpick.Gemm(200, 96, 300, dtype="float16")
+    runs_here = "wgmma" in device.features
+    target = device if runs_here else replace(device, compute_capability=90, max_group_size=1024)
+    clpick.emit([gemm], tmp_path, target, kernel="gemm_wgmma")
+    assert any(program["binary_edits"] for program in manifest(tmp_path)["programs"].values())
+    if runs_here:
+        assert check_outputs(tmp_path, [gemm]) == ["gemm_wgmma"]
+    else:
+        assert application(tmp_path)

@@ -11,6 +11,7 @@ import pytest
 from clpick.kernels.registry import BUILT_IN
 
 pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs oclgrind")
+KERNELS = [candidate.name for candidate in BUILT_IN if not candidate.device_features]  # it knows no PTX
 SEEDS = int(os.environ.get("CLPICK_OCLGRIND_SEEDS", "1"))
 
 
@@ -34,9 +35,9 @@ def simulate(kernel, storage, seed):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-@pytest.mark.parametrize("number", range(len(BUILT_IN)), ids=[candidate.name for candidate in BUILT_IN])
+@pytest.mark.parametrize("number", range(len(KERNELS)), ids=KERNELS)
 def test_is_clean(number, seed):
-    done = simulate(BUILT_IN[number].name, "buffers", number + seed)
+    done = simulate(KERNELS[number], "buffers", number + seed)
     assert (done.returncode, done.stderr[:3000]) == (0, ""), done.stdout
 
 
