@@ -24,7 +24,8 @@ def observations(paths: tuple[str, ...]) -> Iterator[list[tuple[clpick.Trial, cl
             plans = [
                 plan_if_valid(trial.kernel, trial.problem, trial.device, clpick.Config(trial.config)) for trial in timed
             ]
-            yield [(trial, plan) for trial, plan in zip(timed, plans, strict=True) if plan][:: 1 + len(timed) // 50]
+            some = [*zip(timed, plans, strict=True)][:: 1 + len(timed) // 50]
+            yield [(trial, plan) for trial, plan in some if plan and plan.digest == trial.plan_hash]
 
 
 @click.command(help=__doc__)
