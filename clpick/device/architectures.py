@@ -12,6 +12,7 @@ class Rates(NamedTuple):
     scattered: float = 4.0  # an access whose neighbours in the vector or warp touch other cache lines
     other: float = 1.0
     item: float = 30.0  # starting a work-item
+    group: float = 0.0  # starting a work-group, where that is software's job
     barrier: float = 30.0
     spill: float = 2.0  # extra share of the time for each register file's worth of overflow
     dependent_cycles: float = 2.0  # between one work-item's instructions when nothing else runs
@@ -67,6 +68,7 @@ _CPU_RATES = Rates(
     scattered=2.83,
     other=0.635,
     item=13,
+    group=20,
     barrier=300,
     spill=12.2,
     cache_bytes_per_cycle=35.8,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from clpick.device import Device
 from clpick.problem import ITEM_BYTES, Problem
 
+CACHE_LINE = 16  # floats, on a CPU
 _LOCAL_MEMORY_PER_UNIT = 4  # a desktop GPU's compute unit holds about this many of the largest work-groups
 _SOFTNESS = 3  # limits overlap imperfectly, so they combine by this norm, not by the maximum
 
@@ -40,7 +41,7 @@ def launch_seconds(work: Work, items: float, group_size: int, device: Device) ->
         + work.local_loads * rates.local_load
         + work.other * rates.other
     ) * max(1.0, work.width / traits.simd)
-    slots += work.scattered * rates.scattered + work.barriers * rates.barrier + rates.item
+    slots += work.scattered * rates.scattered + work.barriers * rates.barrier + rates.item + rates.group / group_size
     # A whole work-group must fit its compute unit's register file.
     registers = min(
         traits.registers, traits.easy_registers * traits.resident_items / (1 if device.is_cpu else group_size)

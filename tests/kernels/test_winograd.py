@@ -8,7 +8,7 @@ import clpick
 from clpick.kernels.winograd.matrices import statements, transform
 from clpick.runtime.executable import Executable, allocate, upload
 from clpick.tuner.samples import make_sample
-from tests.support import disguised
+from tests.support import disguised, verdict
 
 TILES = [(2, 3), (4, 3), (6, 3), (4, 5), (4, 7), (1, 3)]
 
@@ -63,6 +63,21 @@ def test_each_stage_matches_numpy(tile, device, queue):
     np.testing.assert_allclose(products, patches @ filters, **close)
     tiles = np.einsum("ia,abtn,jb->tijn", of_output, products, of_output)
     np.testing.assert_allclose(output, tiles.reshape(2, 2, tile, tile, features).transpose(0, 2, 1, 3, 4), **close)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "taps", "fields"),
+    [
+        ("winograd_2x2_3x3", 3, {"dtype": "float16", "bias": True}),
+        ("winograd_4x4_3x3_fused", 3, {"bias": "per_output", "activation": "relu"}),
+        ("winograd_6x6_3x3", 3, {"output_offset": 3, "output_pitches": (9000, 230, 19, 1)}),
+        ("winograd_4x4_5x5", 5, {"input_offset": 1, "input_pitches": (9000, 200, 17, 1)}),
+        ("winograd_1x4_1x7", (1, 7), {}),
+    ],
+)
+def test_nchw_rows_are_transposed_up_to_every_edge(kernel, taps, fields, device, queue):
+    conv = clpick.Conv2d(2, 37, 9, 15, 35, taps, padding=(1, 2, 2, 1), **fields)
+    assert verdict(kernel, conv, device, queue).fault is None
 
 
 @pytest.mark.parametrize("kernel", ["winograd_6x3_fused", "winograd_2x2_3x3_fused", "winograd_4x4_3x3_fused"])

@@ -7,6 +7,7 @@ from clpick.device import Device
 from clpick.errors import require
 from clpick.kernels.candidate import Candidate
 from clpick.kernels.config import SWITCH, Config, Space, ceil_div, covering, local_default, local_space, swapped_if
+from clpick.kernels.cost import CACHE_LINE
 from clpick.kernels.direct.channel_block import plan_channel_block
 from clpick.kernels.direct.row_block import plan_row_block
 from clpick.kernels.key import ANY_CONVOLUTION
@@ -25,6 +26,11 @@ def _least_waste(choices: tuple[int, ...], size: int, wanted: int) -> int:
     fitting = [choice for choice in choices if choice <= wanted]
     near = [choice for choice in fitting if 3 * choice >= 2 * fitting[-1]]
     return min(near, key=lambda choice: ceil_div(size, choice) * (choice + 0.5))
+
+
+def _has_short_items(conv: Conv2d, device: Device) -> bool:
+    """Whether starting a work-group would cost as much as one block."""
+    return device.is_cpu and conv.weights_shape[1] <= 4
 
 
 class BlockedDirect(Candidate[Conv2d]):
@@ -73,7 +79,7 @@ class BlockedDirect(Candidate[Conv2d]):
         rows, columns, planes = (ceil_div(size, config[name]) for name, size in sizes.items())
         if self.along_rows(problem):
             local = local_default(device, rows * columns, problem.out_channels // config["features"], wide=True)
-            if device.is_cpu and self.own_groups:  # starting a work-group costs as much as one block
+            if _has_short_items(problem, device):
                 local["local_x"] = covering(choices["local_x"], rows * columns // 4)[-1]
             return config | local
         if "k0" in choices:
@@ -84,11 +90,10 @@ class BlockedDirect(Candidate[Conv2d]):
             )
         pixels_first = problem.layout == "nchw" and not device.is_cpu
         grid = swapped_if(pixels_first, planes, problem.batch * rows * columns)
-        return (
-            config
-            | {"pixels_first": int(pixels_first)}
-            | local_default(device, *grid, wide=pixels_first or self.own_groups)
-        )
+        local = local_default(device, *grid, wide=pixels_first or self.own_groups)
+        if _has_short_items(problem, device):
+            local["local_x"] = max(size for size in choices["local_x"] if size <= planes)
+        return config | {"pixels_first": int(pixels_first)} | local
 
     def plan(self, problem: Conv2d, device: Device, config: Config) -> Plan:
         if self.along_rows(problem):
@@ -103,6 +108,11 @@ def _vector_block(conv: Conv2d, device: Device) -> Block:
         return (1, 8, 4) if simd > 1 or device.traits.fast_local_memory else (1, 4, 4)
     vectors = (device.traits.registers // simd - 2) // (8 + conv.windows[1].taps)
     return 1, 8, simd * max(1, min(vectors, 2))
+
+
+def _cache_lines(device: Device) -> int:
+    """Of sums that a CPU holds with ease. Blocks that are whole lines wide touch each line only once."""
+    return min(8, device.traits.registers // 2 // CACHE_LINE)
 
 
 class DirectVector(BlockedDirect):
@@ -145,7 +155,7 @@ class DirectStem(BlockedDirect):
 
     def block(self, conv: Conv2d, device: Device) -> Block:
         if device.is_cpu:
-            return _vector_block(conv, device) if conv.layout == "nhwc" else (2, 4, device.traits.simd)
+            return (1, _cache_lines(device), CACHE_LINE) if conv.layout == "nhwc" else (2, 4, device.traits.simd)
         return (2, 4, 16) if device.traits.fast_local_memory else (1, 2, 4)
 
 
@@ -165,9 +175,14 @@ class Depthwise(BlockedDirect):
 
     def block(self, conv: Conv2d, device: Device) -> Block:
         simd = device.traits.simd
+        if device.is_cpu:
+            lines = _cache_lines(device)
+            if self.along_rows(conv):
+                return min(lines, 7 if conv.windows[0].taps <= 3 else 3), CACHE_LINE, 1
+            return max(1, lines // 4), min(lines, 4), CACHE_LINE
         if self.along_rows(conv):
-            return (7 if device.is_cpu and conv.windows[0].taps <= 3 else 3, simd, 1) if simd > 1 else (4, 1, 1)
-        return (2, simd // 4, simd) if device.is_cpu else (4, 4, 1) if device.traits.fast_local_memory else (1, 2, 4)
+            return (3, simd, 1) if simd > 1 else (4, 1, 1)
+        return (4, 4, 1) if device.traits.fast_local_memory else (1, 2, 4)
 
 
 class DirectGrouped(BlockedDirect):

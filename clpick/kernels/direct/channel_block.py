@@ -78,6 +78,9 @@ def _work(
     scattered = 0 if output.is_contiguous(lanes.width) else outputs * aliasing(4 * output.columns.step, device)
     if device.is_cpu:
         weights_per_load, live_weights, traffic = width, float(sweep.taps * features), float(tensor_bytes(conv))
+        room = device.traits.registers * width / device.traits.simd - outputs - 2 * width
+        if live_weights > room:  # a multiply-add can take its weight from memory, so they are loaded again, not spilt
+            weights_per_load, live_weights = width / (sweep.rows * sweep.columns) ** 0.5, 0.0
     else:
         sharing_input, sharing_weights = swapped_if(config["pixels_first"], *local_size(config)[:2])
         weights_per_load = min(weights.widest, features * sweep.taps * sweep.k0)

@@ -32,7 +32,7 @@ def _work(sweep: Sweep, config: Mapping[str, int], device: Device, items: int) -
         vectors * (2 if columns > 4 else columns) * (across.outputs % columns > 0) / ceil_div(across.outputs, columns)
     )
     masking = reads * (1 if _has_fast_path(conv, device) else 8 if as_product(conv).left.bounds else 4)
-    live_weights = sweep.taps * features * (simd if device.is_cpu and sweep.rows > 1 else 1) // 2
+    live_weights = 0 if device.is_cpu else sweep.taps * features // 2  # a CPU broadcasts them again
     sharing_input = config["local_y"] if conv.groups == 1 else 1
     return Work(
         multiply_adds=depth * sums / max(1.0, per_register),

@@ -14,14 +14,13 @@ from clpick.kernels.codegen.operands import Product, as_product
 from clpick.kernels.codegen.packing import Panels, pack
 from clpick.kernels.codegen.render import program
 from clpick.kernels.config import Config, Space, ceil_div, covering, round_up, swapped_if
-from clpick.kernels.cost import Work, launch_seconds, tensor_bytes
+from clpick.kernels.cost import CACHE_LINE, Work, launch_seconds, tensor_bytes
 from clpick.kernels.gemm import blocked
 from clpick.kernels.gemm.candidates import ANY_GEMM, POINTWISE_ONLY, require_pointwise
 from clpick.kernels.plan import Launch, Plan
 from clpick.problem import Problem
 
 _UNROLLED = 4
-_CACHE_LINE = 16  # floats
 _LEAST_LOCAL_BYTES = 2**18
 _PARTS = (1, *(factor << shift for shift in range(24) for factor in (2, 3)))
 
@@ -48,7 +47,7 @@ class Blocking(NamedTuple):
     @property
     def staged(self) -> Matrix:
         if self.stages_left:  # an extra line keeps the rows out of one cache set
-            rows = axis((self.blocks_m * self.tile.rows, self.chunk + _CACHE_LINE))
+            rows = axis((self.blocks_m * self.tile.rows, self.chunk + CACHE_LINE))
             return Matrix("staged", "float32", axis(), rows, axis((self.chunk, 1)), space="local")
         panels = Panels(self.tile.columns).layout("staged", "float32", 1, self.blocks_n * self.tile.columns, self.chunk)
         return panels._replace(space="local")
@@ -71,7 +70,7 @@ def _blocking(problem: Problem, config: Mapping[str, int], device: Device) -> Bl
         Tile(m0, n0, blocked.vector_width(n0, device)),
         ceil_div(result.rows.size, m0 * parts_m),
         ceil_div(result.columns.size, n0 * parts_n),
-        round_up(ceil_div(depth, chunks), _CACHE_LINE if stages_left else _UNROLLED),
+        round_up(ceil_div(depth, chunks), CACHE_LINE if stages_left else _UNROLLED),
         chunks,
     )
 

@@ -12,7 +12,7 @@ from clpick.kernels.codegen.indexing import Matrix, axis
 from clpick.kernels.codegen.packing import Panels, into_image
 from clpick.kernels.codegen.render import program
 from clpick.kernels.config import SWITCH, Config, Space, ceil_div, covering, round_up
-from clpick.kernels.cost import Work, launch_seconds, tensor_bytes
+from clpick.kernels.cost import CACHE_LINE, Work, launch_seconds, tensor_bytes
 from clpick.kernels.gemm.blocked import vector_width, widest_load
 from clpick.kernels.plan import Launch, Plan
 from clpick.kernels.winograd.tiling import Tiling, Winograd
@@ -53,9 +53,10 @@ def _layout(tiling: Tiling, config: Mapping[str, int], device: Device) -> Layout
     tiles, features = m0 * blocks_m, config["n0"] * blocks_n
     if device.is_cpu:
         width = gcd(device.traits.simd, features, *((conv.weights_shape[1], conv.product.n) if conv.groups > 1 else ()))
-        chunk, line = round_up(conv.weights_shape[1], max(4, width)), 16  # a line apart, positions miss one cache set
-        patches, products = (tiles * chunk + line, chunk, 1), (tiles * features + line, features)
-        start = round_up(positions * patches[0], line)
+        chunk = round_up(conv.weights_shape[1], max(4, width))
+        # An extra line keeps the positions out of one cache set.
+        patches, products = (tiles * chunk + CACHE_LINE, chunk, 1), (tiles * features + CACHE_LINE, features)
+        start = round_up(positions * patches[0], CACHE_LINE)
         size = start + positions * products[0]
         return Layout(1, blocks_m, blocks_n, tiles, features, chunk, width, m0, patches, products, start, size)
     chunk, pitch = config["chunk"], round_up(tiles, 4) + (4 if tiles > 4 else 0)  # the padding spreads the banks
@@ -95,8 +96,8 @@ def _work(tiling: Tiling, layout: Layout, config: Mapping[str, int], device: Dev
     passes = m0 // layout.pass_rows
     results = passes * ceil_div(layout.tiles * layout.features // layout.width // passes, layout.items)
     pixels = patches * positions + results * prod(tiling.tile)
-    scattered = patches * positions * tiling.scattering("input", device)
-    scattered += results * prod(tiling.tile) * tiling.scattering("output", device)
+    scattered = patches * positions * tiling.scattering("input", layout.width, device)
+    scattered += results * prod(tiling.tile) * tiling.scattering("output", layout.width, device)
     filter_bytes = 4 * positions * conv.out_channels * conv.weights_shape[1]
     return Work(
         multiply_adds=depth * m0 * n0 / lanes,
@@ -148,7 +149,8 @@ class FusedWinograd(Winograd):
         )  # a CPU only emulates images
 
     def default(self, problem: Conv2d, device: Device) -> Mapping[str, int]:
-        tiling, choices, simd = Tiling(problem, self.tile), self.space(problem, device), device.traits.simd
+        tiling = Tiling(problem, self.tile, device.is_cpu)
+        choices, simd = self.space(problem, device), device.traits.simd
         presets: tuple[tuple[int, ...], ...] = _DESKTOP_PRESETS if device.traits.fast_local_memory else _MOBILE_PRESETS
         if device.is_cpu:
             n0 = simd * (4 if device.traits.registers >= 32 * simd else 2)
@@ -174,7 +176,7 @@ class FusedWinograd(Winograd):
         return config
 
     def plan(self, problem: Conv2d, device: Device, config: Config) -> Plan:
-        plan, tiling = Plan(), Tiling(problem, self.tile)
+        plan, tiling = Plan(), Tiling(problem, self.tile, device.is_cpu)
         layout, m0, n0 = _layout(tiling, config, device), config["m0"], config["n0"]
         work = _work(tiling, layout, config, device)
         require(work.registers <= 2 * device.traits.registers, f"a block of {m0} x {n0} is far beyond the registers")

@@ -20,14 +20,12 @@ from clpick.kernels.config import (
     round_up,
     swapped_if,
 )
-from clpick.kernels.cost import Work
+from clpick.kernels.cost import CACHE_LINE, Work
 from clpick.kernels.gemm import blocked, tiled
 from clpick.kernels.gemm.engine import Engine, Job
 from clpick.kernels.plan import Launch, Plan
 from clpick.kernels.winograd.tiling import Tiling, Winograd
 from clpick.problem import ITEM_BYTES, Conv2d, ProductShape
-
-_CACHE_LINE = 16  # floats
 
 
 def _tiles_first(conv: Conv2d, device: Device) -> bool:
@@ -75,7 +73,7 @@ class StagedWinograd(Winograd):
         return config
 
     def plan(self, problem: Conv2d, device: Device, config: Config) -> Plan:
-        plan, tiling, engine = Plan(), Tiling(problem, self.tile), self._engine(problem, device)
+        plan, tiling, engine = Plan(), Tiling(problem, self.tile, device.is_cpu), self._engine(problem, device)
         filters = tiling.add_filter_transform(plan, engine.panels(config), device)
         patches, left = _scratch(plan, "patches", tiling, problem.in_channels, device)
         products, result = _scratch(plan, "products", tiling, problem.out_channels, device)
@@ -100,7 +98,7 @@ def _scratch(plan: Plan, name: str, tiling: Tiling, channels: int, device: Devic
     else:
         tile_step, channel_step = channels, 1
     # An extra line keeps a patch's positions out of one set of a CPU's cache.
-    position = (tiling.positions, max(tiles * tile_step, channels * channel_step) + _CACHE_LINE * device.is_cpu)
+    position = (tiling.positions, max(tiles * tile_step, channels * channel_step) + CACHE_LINE * device.is_cpu)
     rows, per_group = axis((tiles, tile_step)), channels // groups
     whole = allocate(plan, Matrix(name, "float32", axis(position), rows, axis((channels, channel_step))))
     batches = axis(position, (groups, per_group * channel_step))
@@ -120,13 +118,15 @@ def _transform(stage: str, tiling: Tiling, scratch: Matrix, config: Config, devi
     held = (tiling.positions // parts if is_input else tiling.tile[0] * tiling.patch[1]) * width
     if device.architecture == "midgard" and held > room:  # scalars pack badly into its vectors, and then spill
         held *= 2
+    # On a CPU, what overflows the registers costs just one store and one load.
+    overflow = max(0, held - device.traits.registers) / width if device.is_cpu else 0
     work = Work(
-        loads=(tiling.positions / parts + pixels) * channels / width,
-        scattered=pixels * channels * tiling.scattering(stage, device) / (2 if tiles_first else 1),
+        loads=(tiling.positions / parts + pixels + 2 * overflow) * channels / width,
+        scattered=pixels * channels * tiling.scattering(stage, width, device) / (2 if tiles_first else 1),
         other=(tiling.operations[not is_input] + 3 * pixels) * channels / lanes,
         width=lanes,
         steps=2,
-        registers=held // (2 if device.is_cpu else 1) + 16,
+        registers=16 if device.is_cpu else held + 16,
         traffic_bytes=moved,
         footprint_bytes=moved,
     )

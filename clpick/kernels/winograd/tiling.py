@@ -18,13 +18,14 @@ from clpick.kernels.config import ceil_div
 from clpick.kernels.cost import aliasing
 from clpick.kernels.plan import Launch, Plan
 from clpick.kernels.winograd.matrices import Table, Terms, amplification, operations, statements, transform
-from clpick.problem import ITEM_BYTES, Conv2d
+from clpick.problem import ITEM_BYTES, Conv2d, Shape
 
 Pair = tuple[int, int]
 
 # Simulated in float32, the error is this times the amplification times the square root of the channels.
 _ERROR_PER_ROOT_CHANNEL = 1.9e-8
 _ALLOWED_ERROR = {"float32": 1.3e-5, "float16": 3e-4}  # leaves room for data and for rounding the result
+_ROW_ACCESSES_PER_ELEMENT = 0.4
 
 
 class Pass(NamedTuple):
@@ -38,6 +39,7 @@ class Pass(NamedTuple):
 class Tiling(NamedTuple):
     conv: Conv2d
     tile: Pair
+    on_cpu: bool = False
 
     @property
     def axes(self) -> tuple[Pair, Pair]:
@@ -55,6 +57,10 @@ class Tiling(NamedTuple):
     @property
     def tiles(self) -> int:
         return math.prod(count for count, _, _ in self._walk)
+
+    @property
+    def tiles_across(self) -> int:
+        return self._walk[-1][0]
 
     @property
     def _walk(self) -> Walk:
@@ -76,6 +82,20 @@ class Tiling(NamedTuple):
         pixels = ((self.tile[0], "h", 1), (self.tile[1], "w", 1))
         return conv_output(self.conv, pixels, self._walk, ((self.conv.out_channels, "c", 1),))
 
+    @property
+    def output_rows(self) -> Output:
+        """Indexed by channel and row in the tile, row of tiles, and column of the image."""
+        rows = ((self.conv.out_channels, "c", 1), (self.tile[0], "h", 1))
+        return conv_output(self.conv, rows, self._walk[:2], ((self.conv.windows[1].outputs, "w", 1),))
+
+    def _strides(self, stage: str) -> Shape:
+        return self.conv.input_strides if stage == "input" else self.conv.output_strides
+
+    def moves_rows(self, stage: str, width: int) -> bool:
+        """Whether a transform of `width` channels takes runs of an NCHW row and transposes them."""
+        in_rows = self.conv.layout == "nchw" and self._strides(stage)[3] == 1
+        return self.on_cpu and in_rows and width >= 4 and self.tile[1] > 1
+
     def passes(self, stage: str) -> list[Pass]:
         tables: list[Table] = [getattr(transform(*one), stage) for one in self.axes]
         return [Pass(len(table[0]), len(table), statements(table)) for table in tables]
@@ -87,12 +107,13 @@ class Tiling(NamedTuple):
         rows, columns = self.patch
         return input_down * columns + input_across * rows, output_down * columns + output_across * self.tile[0]
 
-    def scattering(self, stage: str, device: Device) -> float:
+    def scattering(self, stage: str, width: int, device: Device) -> float:
         """The cost of each element that the input or output transform takes from NCHW planes, in scattered accesses."""
         if self.conv.layout != "nchw":
             return 0.0
-        strides = self.conv.input_strides if stage == "input" else self.conv.output_strides
-        return aliasing(strides[1] * ITEM_BYTES[self.conv.dtype], device)
+        if self.moves_rows(stage, width):
+            return _ROW_ACCESSES_PER_ELEMENT
+        return aliasing(self._strides(stage)[1] * ITEM_BYTES[self.conv.dtype], device)
 
     def add_filter_transform(self, plan: Plan, panels: Panels, device: Device) -> Matrix:
         """The result's batches are (position, group). It stays float32, since half would cost too much accuracy."""
