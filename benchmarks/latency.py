@@ -1,4 +1,4 @@
-"""How long the library and the commands take, apart from the kernels."""
+"""How long selecting takes, through the library and the commands."""
 
 import statistics
 import subprocess
@@ -12,11 +12,18 @@ from functools import partial
 from pathlib import Path
 
 import click
-import numpy as np
 
 import clpick
 
 TARGET = clpick.Device.from_name("Mali-G52")
+HOPPER = replace(
+    clpick.Device.from_name("nvidia"),
+    name="NVIDIA Hopper",
+    compute_capability=90,
+    compute_units=132,
+    max_group_size=1024,
+    max_item_sizes=(1024, 1024, 64),
+)
 _TRIALS_OF_A_LAYER = 100
 
 
@@ -68,8 +75,8 @@ def main(trials: int) -> None:
         repeat = partial(clpick.select, clpick.Conv2d(1, 64, 56, 56, 64, 3), TARGET, empty)
         repeat()
         report("select, repeated", timeit.timeit(repeat, number=100_000) / 100_000)
-        for name in ("Mali-G52", "cpu", "nvidia"):
-            report(f"select, a new shape, {name}", new_shapes(clpick.Device.from_name(name), empty, 3))
+        for device in (TARGET, clpick.Device.from_name("cpu"), HOPPER):
+            report(f"select, a new shape, {device.name}", new_shapes(device, empty, 3))
         report("clpick --help", command("--help"))
         report(
             "clpick select resnet50 --target Mali-G52",
@@ -82,11 +89,6 @@ def main(trials: int) -> None:
             "clpick select resnet50 --target Mali-G52, the same",
             command("select", "resnet50", "--target", "Mali-G52", "--db", str(large)),
         )
-        for size in (16, 1024):
-            a = np.ones((size, size), np.float32)
-            report(
-                f"matmul {size} x {size}, after the first call", median([partial(clpick.matmul, a, a, db=empty)] * 9)
-            )
 
 
 if __name__ == "__main__":

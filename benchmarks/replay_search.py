@@ -72,6 +72,9 @@ class Recording:
         valid, good = ({tuple(one[name] for name in self.space) for one in some} for some in (self.seconds, self.good))
         tried, run = set(), SimulationRunner.run
 
+        def is_valid(config):
+            return tuple(config[name] for name in self.space) in valid
+
         def counted(runner, configs, options):
             configs = list(configs)
             for config in filter(valid.__contains__, map(tuple, configs)):
@@ -86,7 +89,7 @@ class Recording:
             try:
                 kernel_tuner.tune_kernel(
                     "kernel", "void kernel() {}", 1, [], {name: list(values) for name, values in self.space.items()},
-                    restrictions=lambda config: tuple(config[name] for name in self.space) in valid,
+                    restrictions=[is_valid],
                     lang="C", cache=str(cache), simulation_mode=True, quiet=True,
                     strategy=strategy, strategy_options={"max_fevals": len(valid)},
                 )  # fmt: skip

@@ -1,8 +1,9 @@
 """`conv2d` and `matmul`: numpy in, numpy out."""
 
 import math
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,10 +12,24 @@ from clpick.building import build_exactly, build_or_fall_back, constants_for
 from clpick.device import DeviceLike
 from clpick.device.lookup import find_attached
 from clpick.errors import ArgumentError
-from clpick.problem import Conv2d, Gemm, Problem
+from clpick.problem import Conv2d, Gemm, Problem, SomeProblem
 from clpick.runtime.queues import queue_for
 from clpick.selector.selection import select
 from clpick.store.location import DatabasePath
+
+
+@lru_cache(maxsize=256, typed=True)
+def _remembered(kind: Callable[..., Problem], *arguments: Any, **fields: Any) -> Any:
+    return kind(*arguments, **fields)
+
+
+def _problem(kind: type[SomeProblem], *arguments: Any, **fields: Any) -> SomeProblem:
+    """Checking a problem's fields takes longer than a small kernel does."""
+    try:
+        hash((arguments, *fields.values()))
+    except TypeError:  # such as an array of zero points
+        return kind(*arguments, **fields)
+    return cast(SomeProblem, _remembered(kind, *arguments, **fields))
 
 
 def _run(
@@ -60,7 +75,8 @@ def conv2d(
     if x.ndim != 4 or w.ndim != 4:
         raise ArgumentError(f"x and w must have four dimensions, not shapes {x.shape} and {w.shape}")
     batch, channels, height, width = (x.transpose(0, 3, 1, 2) if str(layout).lower() == "nhwc" else x).shape
-    conv = Conv2d(
+    conv = _problem(
+        Conv2d,
         batch,
         channels,
         height,
@@ -104,14 +120,14 @@ def matmul(
     shape = (*batches, *[m] * (a.ndim > 1), *[n] * (b.ndim > 1))
     sizes = (max(1, size) for size in (m, n, k, math.prod(batches)))
     types = {"dtype": a.dtype.name, "weights_dtype": b.dtype.name}
-    gemm = Gemm(*sizes, batched_b=batched_b, bias=_bias_mode(bias), **types, **fields)  # type: ignore[arg-type, misc]
+    gemm = _problem(Gemm, *sizes, batched_b=batched_b, bias=_bias_mode(bias), **types, **fields)
     if gemm.transpose_a or gemm.transpose_b or not gemm.constant_b:
         raise ArgumentError("matmul takes its operands as they are to be multiplied; transpose them with numpy")
     if 0 in shape:
         return np.empty(shape, gemm.output_type)
     if k == 0:  # an empty sum equals one product of zeros, and still has its epilogue
         left, right = np.full(gemm.input_shape, gemm.a_zero_point, a.dtype), np.zeros(gemm.weights_shape, b.dtype)
-    else:
+    elif batches:
         left = np.broadcast_to(left, (*batches, m, k)).reshape(gemm.input_shape)
         right = (np.broadcast_to(right, (*batches, k, n)) if batched_b else right).reshape(gemm.weights_shape)
     if bias is not None:

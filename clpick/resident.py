@@ -3,8 +3,10 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from typing import cast
 
 import numpy as np
+import pyopencl as cl
 from pyopencl.array import Array
 
 from clpick.kernels.candidate import caller_buffers
@@ -21,7 +23,7 @@ class Resident:
         problem, queue = operation.problem, operation.queue
         self._operation, self._constants = operation, _copied(constants)
         self._input = Array(queue, problem.input_shape, problem.dtype)
-        self._output: Array | None = None
+        self._output = operation.new_output()
         self.nbytes = sum(buffer.nbytes for buffer in (*caller_buffers(problem), *operation.plan.buffers))
 
     def run(self, x: np.ndarray, constants: Constants) -> np.ndarray:
@@ -29,10 +31,11 @@ class Resident:
         if any(self._constants[name] != _bytes_of(values) for name, values in constants.items()):
             self._operation.load(constants)
             self._constants = _copied(constants)
-        self._input.set(np.ascontiguousarray(x), async_=True)
-        self._output = self._operation(self._input, out=self._output)
-        result = np.asarray(self._output.get())
-        self._input.finish()  # its copy's event holds on to the caller's array
+        queue, result = self._operation.queue, np.empty(self._output.shape, self._output.dtype)
+        sent = cl.enqueue_copy(queue, cast(cl.Buffer, self._input.data), np.ascontiguousarray(x), is_blocking=False)
+        self._operation(self._input, out=self._output)
+        cl.enqueue_copy(queue, result, cast(cl.Buffer, self._output.data))
+        del sent  # dropping the event any earlier would wait for its copy
         return result
 
 

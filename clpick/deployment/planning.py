@@ -14,7 +14,7 @@ from clpick.store.database import Database
 from clpick.store.location import DatabasePath
 from clpick.tuner.layer import LayerState
 from clpick.tuner.runner import Attempt
-from clpick.tuner.surrogate import Lessons
+from clpick.tuner.search import OpenSearches
 
 
 def winner_and_fallback(problem: Problem, device: Device, db: DatabasePath, limits: Restrictions) -> list[Choice]:
@@ -39,7 +39,7 @@ class TrialPlanner:
     def __init__(self, device: Device, db: DatabasePath, limits: Restrictions, candidates: int) -> None:
         self._device, self._db, self._limits, self._candidates = device, db, limits, candidates
         self._database = Database(db) if location.stamp(location.user_path(db)) else None
-        self._lessons = Lessons()
+        self._searches = OpenSearches()
 
     def choices(self, problem: Problem) -> list[Choice]:
         """The measured leaders, to be timed beside the others, then the untried plans. The incumbent is first."""
@@ -47,7 +47,7 @@ class TrialPlanner:
         untuned = selection.best(Ranking(problem, self._device, Evidence(), self._limits), self._limits)
         stored = self._database.trials(problem, self._device) if self._database else []
         ranked = list(ranking.choices())
-        layer = LayerState(ranked or [untuned], untuned, stored, self._lessons, self._limits.max_scratch, False, False)
+        layer = LayerState(ranked or [untuned], untuned, stored, self._searches, self._limits.max_scratch, False, False)
         leaders = {one.plan.digest: _choice(one, "measured") for one in layer.finalists()} if layer.has_winner else {}
         untried = {} if leaders else self._openers(layer, ranked)
         while len(untried) < self._candidates and layer.gain >= 0:

@@ -40,6 +40,10 @@ class Candidate(ABC, Generic[ProblemType]):
     def plan(self, problem: ProblemType, device: Device, config: Config) -> Plan:
         """Refuses combinations of parameters that do not work together."""
 
+    def is_second_best(self, problem: ProblemType, device: Device) -> bool:
+        """Whether another kernel does the same more directly here, so that `select` need not estimate this one."""
+        return False
+
     def refusal(self, problem: ProblemType, device: Device) -> str | None:
         """Why no config can run this problem, if the key or `check` says so."""
         if missing := required_key(problem) - self.key:

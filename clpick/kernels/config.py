@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 
 from clpick.device import Device
 
@@ -46,6 +47,7 @@ class Config(Mapping[str, int]):
         return " ".join(f"{name}={value}" for name, value in self._values.items())
 
 
+@cache
 def powers_of_two(least: int, most: int) -> tuple[int, ...]:
     return tuple(least << shift for shift in range(max(1, (most // least).bit_length())))
 

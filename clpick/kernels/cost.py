@@ -8,7 +8,6 @@ from clpick.problem import ITEM_BYTES, Problem
 
 CACHE_LINE = 16  # floats, on a CPU
 _LOCAL_MEMORY_PER_UNIT = 4  # a desktop GPU's compute unit holds about this many of the largest work-groups
-_SOFTNESS = 3  # limits overlap imperfectly, so they combine by this norm, not by the maximum
 
 
 class Work(NamedTuple):
@@ -31,10 +30,18 @@ class Work(NamedTuple):
     tensor_cycles: float = 0.0  # for which one work-group occupies the tensor cores and what feeds them
 
 
+def soft_maximum(*limits: float) -> float:
+    """Limits overlap imperfectly, so they combine by the 3-norm."""
+    total = 0.0
+    for limit in limits:
+        total += limit * limit * limit
+    return float(total ** (1 / 3))
+
+
 def launch_seconds(work: Work, items: float, group_size: int, device: Device) -> float:
     """The device's time for one launch: the soft maximum of its issue, latency and memory limits."""
     traits, units = device.traits, device.compute_units
-    rates = traits.rates
+    rates, groups = traits.rates, math.ceil(items / group_size)
     slots = (
         work.multiply_adds * rates.multiply_add * (max(1.0, 8 / work.chains) if device.is_cpu else 1.0)
         + work.loads * rates.load
@@ -48,7 +55,7 @@ def launch_seconds(work: Work, items: float, group_size: int, device: Device) ->
     )
     slots *= 1 + rates.spill * max(0.0, work.registers / registers - 1)
 
-    groups_per_unit = math.ceil(items / group_size / units)
+    groups_per_unit = math.ceil(groups / units)
     occupied = math.ceil(group_size / traits.warp) * traits.warp
     resident = traits.resident_items * min(1.0, traits.easy_registers / work.registers) // occupied
     if work.local_bytes and traits.fast_local_memory:
@@ -59,14 +66,14 @@ def launch_seconds(work: Work, items: float, group_size: int, device: Device) ->
 
     issue = groups_per_unit * occupied * slots * traits.simd / traits.lanes
     latency = waves * (work.steps * rates.latency_cycles + slots * rates.dependent_cycles)
-    busy_units = min(units, math.ceil(items / group_size))
+    busy_units = min(units, groups)
     cache = work.traffic_bytes / (busy_units * rates.cache_bytes_per_cycle)
     beyond_private = max(0.0, work.footprint_bytes - units * traits.private_cache_bytes)
     beyond_shared = max(0.0, work.footprint_bytes - traits.cache_bytes)
     memory = (beyond_private / rates.resident_bytes_per_cycle + beyond_shared / rates.memory_bytes_per_cycle) / units
     tensor = groups_per_unit * work.tensor_cycles
-    cycles = sum(limit**_SOFTNESS for limit in (issue, latency, cache, memory, tensor)) ** (1 / _SOFTNESS)
-    return float(rates.kernel_seconds + cycles / (traits.clock_mhz * 1e6))
+    cycles = soft_maximum(issue, latency, cache, memory, tensor)
+    return rates.kernel_seconds + cycles / (traits.clock_mhz * 1e6)
 
 
 def aliasing(step_bytes: int, device: Device) -> float:

@@ -83,7 +83,7 @@ class Operation:
 
     def __call__(self, x: Array, b: Array | None = None, *, out: Array | None = None) -> Array:
         if out is None:
-            out = self._new_output()
+            out = self.new_output()
         if not (self._ready and x is self._input.array and out is self._output.array and b is self._weights.array):
             self._bind(x, b, out)
         queue, wait_for = self.queue, None
@@ -93,7 +93,7 @@ class Operation:
         out.events[:] = (self._executable.run(wait_for),)
         return out
 
-    def _new_output(self) -> Array:
+    def new_output(self) -> Array:
         if self._output.extent or self.problem.scaling[1]:
             raise ArgumentError("a problem with beta, an output offset or output pitches needs out=")
         return Array(self.queue, self._output.shape, self._output.dtype)

@@ -47,7 +47,8 @@ class Sources:
         evidence = Evidence()
         for path in list(self._paths):
             try:
-                self._add(evidence, path, problem, device)
+                with (database := self._database(path)).reading():
+                    self._add(evidence, database, problem, device)
             except DatabaseError as error:
                 warnings.warn(f"selecting without stored results: {error}", ClpickWarning, stacklevel=1)
                 self._paths.remove(path)
@@ -57,12 +58,14 @@ class Sources:
     def paths(self) -> list[Path]:
         return self._paths
 
-    def _add(self, evidence: Evidence, path: Path, problem: Problem, device: Device) -> None:
+    def _database(self, path: Path) -> Database:
         from clpick.store.database import Database
 
         if path not in self._open:
             self._open[path] = Database(path, patience=_PATIENCE_SECONDS)
-        database = self._open[path]
+        return self._open[path]
+
+    def _add(self, evidence: Evidence, database: Database, problem: Problem, device: Device) -> None:
         own, failed = database.leaders(problem, device, _ALL_ROWS)
         evidence.own += own
         evidence.failed += failed
@@ -75,11 +78,9 @@ class Sources:
                 other_device, other = min(twins, key=lambda layer: (layer[0] != device, layer[1] != problem))
                 evidence.twin = database.leaders(other, other_device, _ALL_ROWS)[0]
         for other_device, other in similar[: _NEIGHBOURS - len(evidence.neighbours)]:
-            if (path, other_device, other) not in self._leaders:
-                self._leaders[path, other_device, other] = database.leaders(other, other_device, _ROWS_OF_A_NEIGHBOUR)[
-                    0
-                ]
-            evidence.neighbours.append(self._leaders[path, other_device, other])
+            if (key := (database.path, other_device, other)) not in self._leaders:
+                self._leaders[key], _ = database.leaders(other, other_device, _ROWS_OF_A_NEIGHBOUR)
+            evidence.neighbours.append(self._leaders[key])
 
 
 def plan_if_valid(kernel: str, problem: Problem, device: Device, config: Config) -> Plan | None:

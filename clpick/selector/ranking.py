@@ -76,10 +76,16 @@ class Ranking:
         lenders = stale + [trial for leaders in self._evidence.neighbours for trial in leaders[:_KERNELS_THAT_LEND]]
         predicted = [self._borrow(trial, corrections) for trial in lenders if trial.kernel in waiting]
         handicap = _UNTUNED_CONFIG if self._evidence.neighbours else 1.0
-        for name, candidate in waiting.items():
-            default = Config(candidate.default(self.problem, self.device))
-            predicted.append(self._offer(name, default, "estimated", corrections.factor(name) * handicap))
-        yield from sorted(filter(None, predicted), key=lambda choice: choice.seconds)
+
+        def with_defaults(second_best: bool) -> list[Choice]:
+            for name, candidate in waiting.items():
+                if candidate.is_second_best(self.problem, self.device) == second_best:
+                    default = Config(candidate.default(self.problem, self.device))
+                    predicted.append(self._offer(name, default, "estimated", corrections.factor(name) * handicap))
+            return sorted(filter(None, predicted), key=lambda choice: choice.seconds)
+
+        yield from with_defaults(second_best=False)[:1]
+        yield from with_defaults(second_best=True)
 
     def _borrow(self, trial: Trial, corrections: borrowing.Corrections | None = None) -> Choice | None:
         candidate = self._valid[trial.kernel]

@@ -4,6 +4,7 @@ The journal is SQLite's default, not WAL: that works on network file systems, an
 """
 
 import sqlite3
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,6 +31,7 @@ class Connection:
     def __init__(self, path: Path, writable: bool, patience: float = WRITER_PATIENCE_SECONDS) -> None:
         self.path, self._writable, self._patience = path, writable, patience
         self._engine = sa.create_engine("sqlite://", creator=self._connect, poolclass=sa.NullPool)
+        self._of_thread = threading.local()
         if writable:
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -52,11 +54,19 @@ class Connection:
 
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[sa.Connection]:
+        """One that is begun inside another joins it."""
+        if outer := getattr(self._of_thread, "connection", None):
+            yield outer
+            return
         try:
             with self._engine.begin() as connection:
                 # Taking the write lock first makes writers queue; upgrading a read lock would fail at once.
                 connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
-                yield connection
+                self._of_thread.connection = connection
+                try:
+                    yield connection
+                finally:
+                    self._of_thread.connection = None
         except sa.exc.DBAPIError as error:
             remedy = next((text for cause, text in _REMEDIES.items() if cause in str(error.orig)), _DAMAGED)
             raise DatabaseError(f"{self.path}: {error.orig}. {remedy}") from error

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import fields, replace
 from functools import cache, lru_cache
 from typing import Any
@@ -50,9 +52,11 @@ _TWINS = (
     .order_by(DeviceRow.id.desc(), ProblemRow.id.desc())
 )
 _DISTANCE: Any = sum(sa.func.abs(getattr(ProblemRow, name) - sa.bindparam(name)) for name in similarity.SIZE_COLUMNS)
+_REACHES = (0.25, math.inf)  # in doublings: a large database has enough layers close by
 _NEAREST = (
     sa.select(ProblemRow.id)
-    .where(ProblemRow.family == sa.bindparam("family"))
+    .where(ProblemRow.family == sa.bindparam("family"), sa.bindparam("reach") >= _DISTANCE)
+    .where(ProblemRow.log_m.between(sa.bindparam("least_log_m"), sa.bindparam("most_log_m")))  # for the index
     .order_by(_DISTANCE)
     .limit(256)
     .subquery()
@@ -86,6 +90,10 @@ class Database:
         if not writable and not self.path.exists():
             raise DatabaseError(f"{self.path}: there is no database yet; `clpick tune` makes one")
         self._connection = Connection(self.path, writable, patience)
+
+    def reading(self) -> AbstractContextManager[object]:
+        """Queries inside see one state of the file, and open it only once. Writers wait meanwhile."""
+        return self._connection.transaction()
 
     def add(self, trials: Iterable[Trial]) -> None:
         """All in one commit."""
@@ -185,7 +193,12 @@ class Database:
     def neighbours(self, problem: Problem, device: Device, most: int) -> list[tuple[Device, Problem]]:
         """The most similar problems tuned on this device, or else on this product."""
         where = {"product": device.product, "fingerprint": device.fingerprint, "family": similarity.family(problem)}
-        return self._layers(_NEIGHBOURS, {**where, **similarity.sizes(problem), "most": most})
+        sizes = similarity.sizes(problem)
+        for reach in _REACHES:
+            near = {"reach": reach, "least_log_m": sizes["log_m"] - reach, "most_log_m": sizes["log_m"] + reach}
+            if len(found := self._layers(_NEIGHBOURS, {**where, **sizes, **near, "most": most})) == most:
+                break
+        return found
 
     def _trials(self, query: sa.Executable) -> list[Trial]:
         with self._connection.transaction() as connection:

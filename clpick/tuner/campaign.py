@@ -22,7 +22,7 @@ from clpick.store.trial import OK, Trial
 from clpick.tuner.layer import LayerState
 from clpick.tuner.process import OutOfTime
 from clpick.tuner.runner import Attempt, Runner
-from clpick.tuner.surrogate import Lessons
+from clpick.tuner.search import OpenSearches
 from clpick.tuner.turns import Turns
 
 _GRACE_SECONDS = 1.5
@@ -85,7 +85,7 @@ class Campaign:
         self.layers: dict[Problem, LayerState] = {}
         self._issued = dict.fromkeys(counts, 0)
         self._to_conclude: list[LayerState] | None = None
-        self._lessons, self._changed = Lessons(), threading.Condition()
+        self._searches, self._changed = OpenSearches(), threading.Condition()
         self._running = self._finished = 0
         self._stopped = False
         self._turns = Turns(device, self._out_of_time)
@@ -115,7 +115,7 @@ class Campaign:
         try:
             while job := self._next_trial(runner):
                 layer, attempt = job
-                self._record(layer, runner.try_plan(attempt, layer.search.best), searching=True)
+                self._record(layer, runner.try_plan(attempt, layer.best), searching=True)
             self._turns.keep_host_quiet()
             while finishing := self._next_to_conclude():
                 self._conclude(finishing, runner)
@@ -127,7 +127,7 @@ class Campaign:
     def _search_is_over(self) -> bool:
         """Leaves time to compare each layer's finalists and to save its winner's programs."""
         each = 0.15 + (2.0 if self._device.is_cpu else 1.5) / self._workers
-        timing = sum(40 * layer.search.best for layer in self.layers.values() if layer.has_winner)
+        timing = sum(40 * layer.best for layer in self.layers.values() if layer.has_winner)
         reserve = min(self._settings.budget / 5, 1 + each * len(self.layers) + timing)
         # Every layer gets a measurement before any gets a second look.
         return self._stopped or time.monotonic() > self._deadline - (0 if self._unopened else reserve)
@@ -143,6 +143,7 @@ class Campaign:
                     return None
                 if layer and layer.gain >= 0 and (attempt := layer.next_attempt()):
                     self._running += 1
+                    layer.running += 1
                     self._issued[layer.problem] += 1
                     return layer, attempt
             if layer is None:
@@ -157,7 +158,7 @@ class Campaign:
             ranked or [untuned],
             untuned,
             stored,
-            self._lessons,
+            self._searches,
             settings.limits.max_scratch,
             settings.effort == "exhaustive",
             settings.local_only,
@@ -166,7 +167,7 @@ class Campaign:
 
     def _share(self, layer: LayerState) -> float:
         """The layer's seconds in the whole workload."""
-        return self._counts[layer.problem] * (layer.search.best if layer.has_winner else layer.untuned.seconds)
+        return self._counts[layer.problem] * (layer.best if layer.has_winner else layer.untuned.seconds)
 
     def _most_promising(self, runner: Runner) -> LayerState | None:
         """Working out a layer's gain takes milliseconds, so layers too small to compete are not asked."""
@@ -186,11 +187,12 @@ class Campaign:
     def _record(self, layer: LayerState, trial: Trial, searching: bool) -> None:
         self._database.add([trial])
         with self._turns.computing(), self._changed:
-            if trial.seconds and trial.seconds < layer.search.best and layer.has_winner:
+            if trial.seconds and trial.seconds < layer.best and layer.has_winner:
                 for other in sorted(self.layers.values(), key=self._share, reverse=True)[:_SUGGESTED_TO]:
                     other.suggest(trial)
             layer.record(trial)
             self._running -= searching
+            layer.running -= searching
             self._finished += 1
             measured = sum(one.has_winner for one in self.layers.values())
             self._report(Progress(time.monotonic() - self._started, self._finished, measured, len(self._counts), trial))
@@ -203,7 +205,7 @@ class Campaign:
                 self._to_conclude = sorted(self.layers.values(), key=self._share, reverse=True)
             while self._to_conclude and not self._out_of_time():
                 for layer in self._to_conclude:
-                    if not any(arm.pending for arm in layer.search.arms.values()):
+                    if not layer.running:
                         self._to_conclude.remove(layer)
                         return layer
                 self._changed.wait(0.1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 
 from clpick.errors import UnsupportedError
@@ -13,8 +14,7 @@ from clpick.selector.choice import Choice
 from clpick.selector.estimate import estimate
 from clpick.store.trial import FAILURES, OK, Trial
 from clpick.tuner.runner import Attempt
-from clpick.tuner.search import Arm, Search
-from clpick.tuner.surrogate import Lessons
+from clpick.tuner.search import Arm, OpenSearches, Search
 
 _FINALISTS = 3
 _CLOSE_ENOUGH_TO_COMPARE = 1.25
@@ -27,7 +27,7 @@ class LayerState:
         ranked: list[Choice],
         untuned: Choice,
         stored: list[Trial],
-        lessons: Lessons,
+        searches: OpenSearches,
         max_scratch: int | None,
         thorough: bool,
         local_only: bool,
@@ -39,28 +39,44 @@ class LayerState:
         self._outcomes: dict[str, Trial] = {trial.plan_hash: trial for trial in reversed(stored)}
         self._outcomes |= {trial.plan_hash: trial for trial in stored if trial.status in FAILURES}
         self._timed: dict[tuple[str, Config], float] = {}
-        arms: dict[str, Arm] = {}
+        self._searches, self._thorough, self._local_only = searches, thorough, local_only
+        self._results: dict[tuple[str, Config], float | None] = {}  # all that the search was told
+        self._gain: float | None = None
+        self.best = math.inf
+        self.running = 0  # trials that workers have
+        self._first_configs: dict[str, Config] = {}
         defaults_seen = set()
         for choice in ranked[:1] if local_only else ranked:
-            space = registry.find(choice.kernel).space(self.problem, self.device)
-            if local_only:
-                space = {
-                    name: values if is_local_size(name) else (choice.config[name],) for name, values in space.items()
-                }
             # Kernels that are the same on this layer, as GEMM and implicit GEMM on a 1x1 filter, are searched once.
-            if (
-                signature := self._signature(choice.kernel, space)
-            ) not in defaults_seen or choice.kernel == untuned.kernel:
-                arms[choice.kernel] = Arm(
-                    choice.kernel, space, partial(self._modelled, choice.kernel), choice.config, lessons
-                )
+            signature = self._signature(choice.kernel, self._space(choice.kernel, choice.config))
+            if signature not in defaults_seen or choice.kernel == untuned.kernel:
+                self._first_configs[choice.kernel] = choice.config
             defaults_seen.add(signature)
-        self.search = Search(arms, lessons, thorough)
         self._resume(stored)
         openers = [self.incumbent, untuned, *(choice for choice in ranked[:3] if choice.origin == "borrowed")]
         self._openers = list(
-            dict.fromkeys((choice.kernel, choice.config) for choice in openers if choice.kernel in arms)
+            dict.fromkeys((choice.kernel, choice.config) for choice in openers if choice.kernel in self._first_configs)
         )
+
+    @property
+    def search(self) -> Search:
+        return self._searches.get(self, self._new_search)
+
+    def _new_search(self) -> Search:
+        lessons = self._searches.lessons
+        arms = {
+            kernel: Arm(kernel, self._space(kernel, first), partial(self._modelled, kernel), first, lessons)
+            for kernel, first in self._first_configs.items()
+        }
+        search = Search(arms, lessons, self._thorough)
+        for (kernel, config), seconds in self._results.items():
+            search.record(kernel, config, seconds)
+        return search
+
+    def _space(self, kernel: str, first: Config) -> Space:
+        space = registry.find(kernel).space(self.problem, self.device)
+        fixed = [name for name in space if self._local_only and not is_local_size(name)]
+        return space | {name: (first[name],) for name in fixed}
 
     def _signature(self, kernel: str, space: Space) -> object:
         candidate = registry.find(kernel)
@@ -103,29 +119,26 @@ class LayerState:
         """What the next trial is expected to save, as a share of the layer's time."""
         if self._openers:
             return 1.0
-        if not self._timed and any(arm.pending for arm in self.search.arms.values()):
-            return self._early_gain()
-        proposal = self.search.proposal()
-        return proposal.gain if proposal else -1.0
-
-    def _early_gain(self) -> float:
-        """Before the first result, further trials are a guess, though better than an idle worker."""
-        proposal = self.search.proposal()
-        return proposal.gain / 10 if proposal else -1.0
+        if self._gain is None:
+            proposal = self.search.proposal()
+            self._gain = proposal.gain if proposal else -1.0
+        # Before the first result, further trials are a guess, though better than an idle worker.
+        return self._gain / 10 if self.running and not self._timed else self._gain
 
     def next_attempt(self) -> Attempt | None:
         """None if the config turned out to render a plan whose outcome is known."""
+        self._gain = None
         if self._openers:
             kernel, config = self._openers.pop(0)
-        else:
-            proposal = self.search.proposal()
-            assert proposal
+        elif proposal := self.search.proposal():
             _, kernel, config = proposal
+        else:
+            return None
         if config in self.search.arms[kernel].results:
             return None
         attempt = self._attempt(kernel, config)
         if known := self._outcomes.get(attempt.trial.plan_hash):
-            self.search.record(kernel, config, self._seconds(known))
+            self._tell_search(kernel, config, known)
             return None
         self.search.take(kernel, config)
         return attempt
@@ -135,13 +148,14 @@ class LayerState:
         self._outcomes[trial.plan_hash] = trial
         self._learn(trial, trial.kernel, Config(trial.config))
 
-    def _seconds(self, trial: Trial) -> float | None:
-        if trial.status in FAILURES:
-            return None
-        return trial.seconds or (_FAR_BEHIND * self.search.best if self._timed else None)
+    def _tell_search(self, kernel: str, config: Config, outcome: Trial) -> None:
+        untimed = _FAR_BEHIND * self.best if self._timed else None
+        seconds = None if outcome.status in FAILURES else outcome.seconds or untimed
+        self.search.record(kernel, config, seconds)
+        self._results[kernel, config], self._gain, self.best = seconds, None, self.search.best
 
     def _learn(self, trial: Trial, kernel: str, config: Config) -> None:
-        self.search.record(kernel, config, self._seconds(trial))
+        self._tell_search(kernel, config, trial)
         self._timed.pop((kernel, config), None)
         if trial.status == OK and trial.seconds:
             self._timed[kernel, config] = trial.seconds

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ _RANDOM_CONFIGS = 24
 _LARGEST_POOL = 160
 _WORTH_EXPLORING = math.log(2.0)  # a kernel further behind the best than this keeps only its first configs
 _FAILURE_PENALTY = 1.0
+_MOST_OPEN = 128
 
 Model = Callable[[Config], float | None]
 """The cost model's seconds for a config, or None if it is not valid."""
@@ -75,7 +77,9 @@ class Arm:
         self._explored = True
         for _ in range(_RANDOM_CONFIGS):
             self.offer(Config({name: self._random.choice(values) for name, values in self.space.items()}))
-        self.grow_around(self.first)
+        timed = {config: result for config, result in self.results.items() if result is not None}
+        for start in dict.fromkeys([self.first, *sorted(timed, key=timed.__getitem__)[:2]]):
+            self.grow_around(start)
         if self.pool:
             self.grow_around(min(self.pool, key=lambda config: self._estimates[config] or 0.0))
 
@@ -173,9 +177,6 @@ class Search:
         self.arms[kernel].take(config)
         self._proposal = []
 
-    def offer(self, kernel: str, config: Config) -> None:
-        self.arms[kernel].offer(config)
-
     def record(self, kernel: str, config: Config, seconds: float | None) -> None:
         arm = self.arms[kernel]
         arm.record(config, seconds)
@@ -186,3 +187,20 @@ class Search:
             self._surprises.append(surprise - self._lessons.expected(kernel, config))
             self.best = min(self.best, seconds)
         self._proposal = []
+
+
+class OpenSearches:
+    """Keeps the searches of the layers tuned most recently. The others are made again from their results."""
+
+    def __init__(self) -> None:
+        self.lessons = surrogate.Lessons()
+        self._open: OrderedDict[Hashable, Search] = OrderedDict()
+
+    def get(self, layer: Hashable, make: Callable[[], Search]) -> Search:
+        if layer not in self._open:
+            idle = (key for key, one in self._open.items() if not any(arm.pending for arm in one.arms.values()))
+            for key in list(itertools.islice(idle, max(0, len(self._open) + 1 - _MOST_OPEN))):
+                del self._open[key]
+            self._open[layer] = make()
+        self._open.move_to_end(layer)
+        return self._open[layer]

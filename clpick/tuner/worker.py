@@ -20,6 +20,8 @@ from clpick.tuner import timing
 from clpick.tuner.checking import Bench, Verdict
 from clpick.tuner.samples import Sample, make_sample
 
+_MOST_SAMPLES = 32
+
 
 class Session:
     """The coordinator calls these steps one at a time, so it knows what to blame and when the device is busy."""
@@ -41,7 +43,9 @@ class Session:
             return
         self._samples[problem] = self._samples.get(problem) or make_sample(problem)
         self._samples.move_to_end(problem)
-        while len(self._samples) > 1 and sum(sample.nbytes for sample in self._samples.values()) > self._sample_bytes:
+        while len(self._samples) > _MOST_SAMPLES or (
+            len(self._samples) > 1 and sum(sample.nbytes for sample in self._samples.values()) > self._sample_bytes
+        ):
             self._samples.popitem(last=False)
         self._bench = Bench(problem, self._samples[problem], self._profiled)
 

@@ -15,7 +15,7 @@ from pyopencl.array import to_device
 import clpick
 from clpick import Gemm, TuningError
 from clpick.runtime import programs
-from clpick.tuner import campaign, runner
+from clpick.tuner import campaign, runner, search
 from clpick.tuner.process import StepFailed, WorkerProcess
 from tests.planted import Planted
 from tests.support import python, store, trial, verdict
@@ -128,6 +128,36 @@ def test_a_worker_is_replaced_before_it_has_launched_too_much(register, monkeypa
     monkeypatch.setattr(runner, "MOST_LAUNCHES", 1)
     clpick.tune([GEMM], budget=AMPLE, effort="exhaustive", workers=1, kernel=register(Planted("good", variants=2)))
     assert len(started) == 3  # two trials and the comparison
+
+
+class OneProgram(Planted):
+    """Its plans differ only in idle work-items, so nothing is compiled again."""
+
+    def plan(self, problem, device, config):
+        (launch,) = super().plan(problem, device, clpick.Config({"variant": 0})).launches
+        return clpick.Plan([replace(launch, items=(1 + config["variant"] % 50, 1 + config["variant"] // 50, 1))])
+
+
+def test_two_thousand_trials_of_the_smallest_product_never_wear_a_worker_out(db, register, monkeypatch):
+    call, launches = WorkerProcess.call, []
+
+    def watched(self, step, *arguments, **options):
+        result = call(self, step, *arguments, **options)
+        launches.extend([result] * (step == "launches"))
+        return result
+
+    monkeypatch.setattr(WorkerProcess, "call", watched)
+    kernel = register(OneProgram("many", variants=2000))
+    (result,) = clpick.tune(Gemm(1, 1, 1), budget=3 * AMPLE, effort="exhaustive", workers=1, kernel=kernel)
+    assert (result.trials, result.failures) == (2000, 0)
+    assert max(launches) < runner.MOST_LAUNCHES + 1000
+
+
+def test_searches_that_were_dropped_from_memory_go_on_where_they_were(register, monkeypatch):
+    monkeypatch.setattr(search, "_MOST_OPEN", 1)
+    problems, kernel = [Gemm(1, 1, k) for k in (8, 9, 10)], register(OneProgram("few", variants=5))
+    results = clpick.tune(problems, budget=AMPLE, effort="exhaustive", kernel=kernel)
+    assert [result.trials for result in results] == [5, 5, 5]
 
 
 def test_a_new_driver_starts_from_the_old_winner_and_local_only_keeps_its_blocks(db, device):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from clpick.device import Device
@@ -62,6 +63,7 @@ def once_local_size(device: Device, across: int, down: int) -> Size:
     return local_size(local_default(device, across, down, wide=True))
 
 
+@lru_cache(maxsize=128)  # most candidates pack a layer's weights alike
 def reshape(source: Matrix, output: Output, math: Arithmetic, device: Device, local: Size | None = None) -> Launch:
     """Vectors run along whichever axis lets more of the two sides use them."""
 

@@ -41,6 +41,11 @@ class OneProduct(Candidate[Problem]):
         if self._engine(problem, device) is tiled:
             arithmetic.require_short_sum(problem)
 
+    def is_second_best(self, problem: Problem, device: Device) -> bool:
+        """A desktop GPU stages its operands in local memory, which a copy in global memory only delays."""
+        unstaged = self.engine is blocked and problem.product.batches == 1
+        return device.traits.fast_local_memory and (unstaged or self.packs_input)
+
     def space(self, problem: Problem, device: Device) -> Space:
         space = self._engine(problem, device).space(self._job(problem, device), device)
         if self._dot(problem, device):
@@ -111,6 +116,7 @@ class OneProduct(Candidate[Problem]):
         choose = arithmetic.full_precision if self._engine(problem, device) is tiled else arithmetic.fastest
         return choose(problem, device)
 
+    @lru_cache(maxsize=64)  # noqa: B019 (candidates are stateless and live as long as the program)
     def _job(self, problem: Problem, device: Device) -> Job:
         shape, item_bytes = problem.product, ITEM_BYTES[problem.weights_type]
         runs = shape.k // windows.run if (windows := self._windows(problem)) else 1
@@ -119,7 +125,12 @@ class OneProduct(Candidate[Problem]):
             shape, scalar = shape._replace(m=shape.n, n=shape.m), scalar and "right"
         if self._dot(problem, device):
             shape, item_bytes = shape._replace(k=ceil_div(shape.k, WORD)), WORD
-        return Job(shape, runs, item_bytes, self._arithmetic(problem, device).sums_per_register, scalar)
+        job = Job(shape, runs, item_bytes, self._arithmetic(problem, device).sums_per_register, scalar)
+        return self._described(job, problem)
+
+    def _described(self, job: Job, problem: Problem) -> Job:
+        """With whatever else the engine needs to know."""
+        return job
 
 
 class ImplicitGemmBlocked(OneProduct):

@@ -57,13 +57,13 @@ class TensorCores(NamedTuple):
         return ceil_div(job.shape.k, PIECES_IN_A_STEP * self.form.piece)
 
     def block(self, job: Job, config: Mapping[str, int]) -> Block:
-        steps = ceil_div(self._steps(job), config["split_k"])
+        steps = ceil_div(all_steps := self._steps(job), config["split_k"])
         shape = config["warpgroups"], config["strips"], config["tile_n"], config["stages"]
         return Block(
             self.form,
             *shape,
             steps,
-            ceil_div(self._steps(job), steps),
+            ceil_div(all_steps, steps),
             not job.scalar_operand,
             self.instructions == "wgmma",
         )
@@ -149,7 +149,7 @@ def _result_width(result: Matrix, block: Block) -> int:
 
 @lru_cache(maxsize=1024)
 def _default(engine: TensorCores, job: Job, device: Device) -> Mapping[str, int]:
-    choices, (_, m, n, _) = engine.space(job, device), job.shape
+    choices, (batches, m, n, _) = engine.space(job, device), job.shape
     fixed = {"cached": 0, "stages": 2, "split_k": 1} | ({"persistent": 1} if "persistent" in choices else {})
 
     def deepened(config: dict[str, int]) -> tuple[float, dict[str, int]]:
@@ -165,7 +165,7 @@ def _default(engine: TensorCores, job: Job, device: Device) -> Mapping[str, int]
     def with_splits(warpgroups: int, strips: int, tile_n: int) -> Iterator[dict[str, int]]:
         config = fixed | {"warpgroups": warpgroups, "strips": strips, "tile_n": tile_n}
         yield config
-        filling = device.compute_units / tensor_cost.tiles(job, engine.block(job, config))
+        filling = device.compute_units / (batches * ceil_div(m, 64 * warpgroups * strips) * ceil_div(n, tile_n))
         if count := bisect_right(choices["split_k"], filling) * (filling >= 2):
             yield config | {"split_k": choices["split_k"][count - 1]}
 

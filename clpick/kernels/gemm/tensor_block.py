@@ -47,8 +47,11 @@ class Block(NamedTuple):
 
     @property
     def math(self) -> Arithmetic:
-        is_long = self.steps * PIECES_IN_A_STEP * self.form.piece > self.form.longest_sum
-        return self.form.math._replace(partial_sum=self.form.longest_sum // 2 if is_long else 0)
+        return self.form.math._replace(partial_sum=self.form.longest_sum // 2 if self._carries else 0)
+
+    @property
+    def _carries(self) -> bool:
+        return self.steps * PIECES_IN_A_STEP * self.form.piece > self.form.longest_sum
 
     @property
     def stretch(self) -> int:
@@ -58,7 +61,7 @@ class Block(NamedTuple):
     @property
     def registers(self) -> int:
         """That a multiplying work-item needs."""
-        sums = self.strips * self.tile_n // 2 * (2 if self.math.partial_sum else 1)
+        sums = self.strips * self.tile_n // 2 * (2 if self._carries else 1)
         fetching = 24 + 4 * self.form.piece if not self.copies_left else 0 if self.has_loader else 20
         return sums + self.strips * (4 * self.form.registers + fetching) + 24
 

@@ -42,9 +42,12 @@ class OnTensorCores(OneProduct):
     def _dot(self, problem: Problem, device: Device) -> str | None:
         return None
 
-    def _job(self, problem: Problem, device: Device) -> Job:
+    def _described(self, job: Job, problem: Problem) -> Job:
         left, _, output = as_product(problem)
-        return described(super()._job(problem, device), self._windows(problem) or left, output.matrix, form_of(problem))
+        return described(job, self._windows(problem) or left, output.matrix, form_of(problem))
+
+    def is_second_best(self, problem: Problem, device: Device) -> bool:
+        return self.instructions == "mma" and "wgmma" in device.features
 
 
 class TensorGemm(OnTensorCores):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from clpick.kernels.config import ceil_div
-from clpick.kernels.cost import Work
+from clpick.kernels.cost import Work, soft_maximum
 from clpick.kernels.gemm.engine import Job, footprint_bytes
 from clpick.kernels.gemm.tensor_block import PIECES_IN_A_STEP, Block
 from clpick.kernels.gemm.tensor_forms import PIECE_BYTES
@@ -52,8 +52,7 @@ def _step_cycles(job: Job, block: Block) -> float:
     if not block.copies_left:
         shares_tests = job.shape.k // job.runs % (4 * form.piece) == 0
         issuing += strips * 4 * form.piece * (factors.gather if shares_tests else factors.gather_across_taps)
-    limits = (multiplying, factors.local_memory * moved / _LOCAL_BYTES_PER_CYCLE, issuing)
-    return float(sum(limit**3 for limit in limits) ** (1 / 3))
+    return soft_maximum(multiplying, factors.local_memory * moved / _LOCAL_BYTES_PER_CYCLE, issuing)
 
 
 def work(job: Job, block: Block, groups: int) -> Work:
