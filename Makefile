@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INTEL = build/intel
+ON_INTEL = OCL_ICD_VENDORS=$(abspath $(INTEL))/vendors LD_LIBRARY_PATH=$(abspath $(INTEL))/lib CLPICK_DEVICE='intel(r) opencl'
+SHIP_BUDGET ?= 900
 
-.PHONY: demo test lint device oclgrind intel benchmark docs
+.PHONY: demo test lint device oclgrind intel mali-results benchmark ship docs
 
 demo: device
 	$(BIN)/clpick tune --budget 60
@@ -28,12 +30,19 @@ oclgrind: $(VENV)/.dev
 
 # The native half, image and dot-product paths, on Intel's CPU runtime (x86-64, 0.9 GB).
 intel: $(VENV)/.dev $(INTEL)/vendors/intel.icd
-	OCL_ICD_VENDORS=$(abspath $(INTEL))/vendors LD_LIBRARY_PATH=$(abspath $(INTEL))/lib CLPICK_DEVICE='intel(r) opencl' \
-		$(BIN)/pytest -q -n 2 -rs tests/kernels/test_catalogue.py -k 'not random_case'
+	$(ON_INTEL) $(BIN)/pytest -q -n 2 -rs tests/kernels/test_catalogue.py -k 'not random_case'
+
+# The untuned Mali choices for every core layer, checked on that runtime.
+mali-results: $(VENV)/.dev $(INTEL)/vendors/intel.icd
+	$(ON_INTEL) $(BIN)/python -m benchmarks.mali_results
 
 benchmark: $(VENV)/.dev device
 	$(BIN)/pip install -q onnxruntime
 	$(BIN)/python -m benchmarks.compare
+
+# Tunes the built-in networks here, and rewrites clpick/tuning.db. OTHERS names databases from other devices.
+ship: device
+	$(BIN)/python -m benchmarks.ship --budget $(SHIP_BUDGET) $(OTHERS)
 
 docs: $(VENV)/.installed
 	$(BIN)/python -m tests.kernel_table

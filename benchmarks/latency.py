@@ -1,5 +1,6 @@
 """How long selecting takes, through the library and the commands."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -70,6 +71,7 @@ def main(trials: int) -> None:
     def report(label: str, seconds: float) -> None:
         click.echo(f"{label:62}{seconds * 1e3:10.4f} ms")
 
+    del os.environ["CLPICK_SHIPPED"]  # as users run it
     with tempfile.TemporaryDirectory() as folder:
         empty, large = Path(folder, "empty.db"), Path(folder, "large.db")
         repeat = partial(clpick.select, clpick.Conv2d(1, 64, 56, 56, 64, 3), TARGET, empty)

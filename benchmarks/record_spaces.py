@@ -16,16 +16,16 @@ GPU_SPACES = (
     (
         "implicit_gemm_wgmma",
         Conv2d(12, 176, 22, 22, 208, 3, padding=1, layout="nhwc"),
-        {"tile_n": (32, 48, 64, 96, 128, 160), "stages": (2, 4, 6), "split_k": (1, 2, 3, 6), "persistent": (1,),
+        {"tile_n": (32, 48, 64, 96, 128, 160), "stages": (2, 4), "split_k": (1, 2, 3, 6), "persistent": (1,),
          "cached": (0,)},
     ),
     (
         "gemm_tiled",
         Gemm(1400, 880, 720),
-        {"m0": (4, 8, 12), "n0": (4, 8, 12), "items_m": (8, 16, 32), "items_n": (8, 16, 32), "tile_k": (8, 16),
+        {"m0": (4, 8, 12), "n0": (4, 8), "items_m": (8, 16, 32), "items_n": (8, 16, 32), "tile_k": (8, 16),
          "slices": (1,), "split_k": (1, 3)},
     ),
-    ("gemm_native", Gemm(900, 640, 400), {"m0": (2, 4, 8), "n0": (4, 8), "k0": (4,), "local_x": (1, 4, 16, 64)}),
+    ("gemm_native", Gemm(900, 640, 400), {"m0": (2, 4, 8), "n0": (4, 8), "k0": (4,), "local_x": (4, 16, 64)}),
 )  # fmt: skip
 CPU_SPACES = (
     ("gemm_reshaped_rhs", Gemm(330, 400, 288), {"n0": (16, 32, 48, 64), "k0": (1, 4, 8), "local_x": (1,)}),

@@ -30,9 +30,10 @@ print(f"{time.perf_counter() - started:.2f} s")
 @click.argument("workload", default="resnet50")
 @click.option("--budget", default=60.0, show_default=True)
 @click.option("--folder", default="build/budgets", type=click.Path(path_type=Path), help="Its databases are reused.")
-def main(workload: str, budget: float, folder: Path) -> None:
+@click.option("--repeats", default=3, show_default=True)
+def main(workload: str, budget: float, folder: Path, repeats: int) -> None:
     python = partial(subprocess.run, check=True, text=True, stdout=subprocess.PIPE)
-    runs = {"first": budget, "second": budget, "third": budget, "long": 5 * budget}
+    runs = {f"run{number + 1}": budget for number in range(repeats)} | {"long": 5 * budget}
     for name, seconds in runs.items():
         if not (db := folder / f"{name}.db").exists():
             started = time.monotonic()
@@ -40,7 +41,7 @@ def main(workload: str, budget: float, folder: Path) -> None:
             python([sys.executable, "-m", "clpick", *arguments], stderr=subprocess.DEVNULL)
             took, trials = time.monotonic() - started, len(clpick.Database(db).trials())
             click.echo(f"{name}: {trials} trials in {took:.1f} s of {seconds:g}")
-    built = python([sys.executable, "-c", _BUILD_ALL, workload, folder / "first.db"]).stdout
+    built = python([sys.executable, "-c", _BUILD_ALL, workload, folder / "run1.db"]).stdout
     click.echo(f"Selecting and building every layer in a new process: {built}", nl=False)
 
     (device, handle), layers, names = find_attached(None), clpick.load_workload(workload), ["untuned", *runs]

@@ -100,6 +100,17 @@ def test_a_mistake_gives_one_message(arguments):
     assert result.stderr.count("\n") == 1
 
 
+def commands(group=main, path=()):
+    yield path
+    for name, command in getattr(group, "commands", {}).items():
+        yield from commands(command, (*path, name))
+
+
+@pytest.mark.parametrize("path", list(commands()), ids=" ".join)
+def test_every_help_has_an_example(path):
+    assert f"Example: clpick {' '.join(path)}".strip() in run(*path, "--help").stdout
+
+
 def test_help_imports_nothing_heavy():
     done = python("import sys, clpick.cli; print({'numpy', 'pyopencl', 'sqlalchemy', 'rich'} & set(sys.modules))")
     assert done.stdout == "set()\n"

@@ -45,8 +45,9 @@ class _Commands(click.Group):
 def main() -> None:
     """Selects and tunes OpenCL convolution and GEMM kernels.
 
-    A WORKLOAD is a built-in network (resnet50, vgg16, alexnet, inception_v3, mobilenet_v2), a CSV file, or one
-    layer, such as cin=64,h=56,w=56,cout=64,kernel=3,pad=1 or m=128,n=3072,k=768.
+    A WORKLOAD is a built-in network (resnet50, vgg16, alexnet, inception_v3, mobilenet_v2), an ONNX or TFLite
+    model, a file of shapes (CSV, benchdnn, MIOpenDriver commands), or one layer, such as
+    cin=64,h=56,w=56,cout=64,kernel=3,pad=1 or m=128,n=3072,k=768.
 
     Example: clpick tune resnet50 && clpick select resnet50
     """

@@ -56,7 +56,7 @@ workload_options = with_options(
         callback=_named_sizes,
         help="A symbolic size in an ONNX model.",
     ),
-    click.option("--fast-math", is_flag=True, help="Admit half-precision sums; errors up to 2e-2."),
+    click.option("--fast-math", is_flag=True, help="Admit half-precision sums and TF32; errors up to 2e-2."),
 )
 kernel_options = with_options(
     click.option("--kernel", metavar="NAME", help="Force one kernel."),

@@ -207,7 +207,9 @@ def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int
     if not right.panel and (right.rows.step != 1 or right.rows.size % width):
         gathered += n0 if right.rows.step != 1 and right.columns.step != 1 else n0 / 2
     if not left.panel and left.columns.step != 1:
-        gathered += m0 / (64 if device.is_cpu else 4) * aliasing(left.columns.step * job.item_bytes, device)
+        # Each step of a CPU waits for another cache line, and under a filter the prefetcher loses track.
+        lines = (1.5 if job.runs > 1 else 0.6) if device.is_cpu else m0 / 4
+        gathered += lines * aliasing(left.columns.step * job.item_bytes, device) ** 0.5
     output_step = output.matrix.columns.step * ITEM_BYTES[output.matrix.dtype]
     scattered_output = 0.0 if output.matrix.is_contiguous(width) else aliasing(output_step, device)
     work = _work(job, config, device, gathered, scattered_output, strips[0])

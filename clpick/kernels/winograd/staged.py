@@ -120,9 +120,11 @@ def _transform(stage: str, tiling: Tiling, scratch: Matrix, config: Config, devi
         held *= 2
     # On a CPU, what overflows the registers costs just one store and one load.
     overflow = max(0, held - device.traits.registers) / width if device.is_cpu else 0
+    scratch_lines = tiling.positions * channels / CACHE_LINE * device.is_cpu  # each position lies far from the next
     work = Work(
         loads=(tiling.positions / parts + pixels + 2 * overflow) * channels / width,
-        scattered=pixels * channels * tiling.scattering(stage, width, device) / (2 if tiles_first else 1),
+        scattered=pixels * channels * tiling.scattering(stage, width, device) / (2 if tiles_first else 1)
+        + 4 * scratch_lines,
         other=(tiling.operations[not is_input] + 3 * pixels) * channels / lanes,
         width=lanes,
         steps=2,

@@ -1,0 +1,50 @@
+"""The public names. The package imports each from here on first use."""
+
+from .arrays import conv2d as conv2d
+from .arrays import matmul as matmul
+from .benching import BenchResult as BenchResult
+from .benching import bench as bench
+from .building import build as build
+from .deployment import emit as emit
+from .deployment import import_trials as import_trials
+from .device import Device as Device
+from .device.lookup import opencl_device as opencl_device
+from .errors import ArgumentError as ArgumentError
+from .errors import BuildError as BuildError
+from .errors import ClpickError as ClpickError
+from .errors import ClpickWarning as ClpickWarning
+from .errors import DatabaseError as DatabaseError
+from .errors import DeviceError as DeviceError
+from .errors import MissingExtraError as MissingExtraError
+from .errors import ProblemError as ProblemError
+from .errors import TuningError as TuningError
+from .errors import UnsupportedError as UnsupportedError
+from .errors import WorkloadError as WorkloadError
+from .errors import require as require
+from .farm import tune_farm as tune_farm
+from .kernels.candidate import Candidate as Candidate
+from .kernels.config import Config as Config
+from .kernels.cost import Work as Work
+from .kernels.key import key as key
+from .kernels.plan import Buffer as Buffer
+from .kernels.plan import Launch as Launch
+from .kernels.plan import Plan as Plan
+from .kernels.registry import register as register
+from .kernels.registry import unregister as unregister
+from .problem import Conv2d as Conv2d
+from .problem import Gemm as Gemm
+from .problem import Problem as Problem
+from .reporting import report as report
+from .selector.choice import Choice as Choice
+from .selector.choice import Explanation as Explanation
+from .selector.selection import explain as explain
+from .selector.selection import rank as rank
+from .selector.selection import select as select
+from .store.database import Database as Database
+from .store.trial import Trial as Trial
+from .tuner.tuning import TunedChoice as TunedChoice
+from .tuner.tuning import tune as tune
+from .workloads import Layer as Layer
+from .workloads import load_workload as load_workload
+
+__version__: str

@@ -1,0 +1,31 @@
+import clpick
+from clpick.selector.evidence import staleness
+from clpick.store.location import SHIPPED
+from clpick.workloads.networks import NETWORKS
+
+LAYERS = {layer.problem for name in NETWORKS for layer in clpick.load_workload(name)}
+
+
+def test_it_holds_one_measured_winner_for_each_built_in_layer_on_a_gpu_and_a_cpu():
+    database = clpick.Database(SHIPPED)
+    trials = database.trials()
+    devices = {trial.device for trial in trials}
+    assert {device.is_cpu for device in devices} == {False, True}
+    assert not any(device.built_in for device in devices)
+    assert {(trial.device, trial.problem) for trial in trials} == {(one, layer) for one in devices for layer in LAYERS}
+    assert len(trials) == len(database.winners())
+    assert all(trial.seconds > 0 and trial.error < 2e-5 for trial in trials)
+    assert database.check() == []
+    assert SHIPPED.stat().st_size < 2 * 10**6
+
+
+def test_every_row_names_a_valid_kernel_and_config():
+    assert {staleness(trial) for trial in clpick.Database(SHIPPED).trials()} == {None}, "run `make ship`"
+
+
+def test_it_is_read_beneath_the_users_database_unless_switched_off(monkeypatch):
+    winner = clpick.Database(SHIPPED).winners()[0]
+    assert clpick.select(winner.problem, winner.device).origin == "estimated"
+    monkeypatch.delenv("CLPICK_SHIPPED")
+    choice = clpick.select(winner.problem, winner.device)
+    assert (choice.origin, choice.kernel, choice.seconds) == ("measured", winner.kernel, winner.seconds)
