@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 from clpick.device import Device
@@ -57,6 +58,11 @@ class Candidate(ABC, Generic[ProblemType]):
         return None
 
     def checked_plan(self, problem: ProblemType, device: Device, config: Config) -> Plan:
+        shared = self._recent_plan(problem, device, config)
+        return Plan(list(shared.launches), list(shared.prepare), list(shared.buffers))
+
+    @lru_cache(maxsize=256)  # noqa: B019 (candidates are stateless; `select` and then `build` render a source once)
+    def _recent_plan(self, problem: ProblemType, device: Device, config: Config) -> Plan:
         plan = self.plan(problem, device, config)
         plan.check_limits(device)
         if device.architecture == "midgard":  # its compilers give all the registers only to groups known to be small

@@ -25,7 +25,7 @@ from clpick.tuner.runner import Attempt, Runner
 from clpick.tuner.search import OpenSearches
 from clpick.tuner.turns import Turns
 
-_GRACE_SECONDS = 1.5
+_GRACE_SECONDS = 1.0
 _PATIENCE_SECONDS = (8.0, 120.0)  # the least and the most that a step gets before it counts as hung
 _WORKER_BYTES = 2**29
 _SAME_LAYER_BONUS = 2.0  # the worker already holds that layer's data and programs

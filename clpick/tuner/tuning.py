@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 from typing_extensions import Unpack
 
+from clpick import disk_cache
 from clpick.device import DeviceLike
 from clpick.device.lookup import find_attached
 from clpick.errors import ArgumentError, TuningError
+from clpick.kernels.codegen import template_cache
 from clpick.problem import Problem
-from clpick.runtime.programs import trim_cache
 from clpick.selector import selection
 from clpick.selector.choice import Choice
 from clpick.store.database import Database
@@ -54,7 +55,8 @@ def tune(
     database = Database(db, writable=True)
     campaign = Campaign(counts, attached, database, settings, started, progress or (lambda _: None))
     campaign.run()
-    trim_cache()
+    template_cache.save()
+    disk_cache.trim()
     if hopeless := [state for state in campaign.layers.values() if not state.has_winner and state.failures]:
         raise TuningError("\n".join(map(_summary, hopeless)))
 

@@ -6,7 +6,7 @@ import pytest
 from pyopencl.array import to_device
 
 import clpick
-from clpick import ArgumentError, Conv2d, Gemm
+from clpick import ArgumentError, Conv2d, Gemm, disk_cache
 from clpick.runtime import executable, programs
 from tests.support import disguised
 
@@ -96,11 +96,11 @@ def test_a_kernels_own_group_limit_is_respected(device, queue, monkeypatch):
 def test_only_an_intact_binary_reaches_the_driver(queue):
     source = "kernel void one(global int *out) { *out = 1; }"
     programs.save(queue.context, queue.device, source)
-    (file,) = programs.cache_folder().iterdir()
-    assert programs._saved_binary(queue.device, source)
+    (file,) = disk_cache.folder().iterdir()
+    assert disk_cache.read(programs.cache_key(queue.device, source))
     assert programs.compiled.__wrapped__(queue.context, queue.device, source).kernel_names == "one"
     file.write_bytes(file.read_bytes()[:-7])
-    assert programs._saved_binary(queue.device, source) is None
+    assert disk_cache.read(programs.cache_key(queue.device, source)) is None
     assert programs.compiled.__wrapped__(queue.context, queue.device, source).kernel_names == "one"
 
 

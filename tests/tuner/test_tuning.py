@@ -13,7 +13,7 @@ import pytest
 from pyopencl.array import to_device
 
 import clpick
-from clpick import Gemm, TuningError
+from clpick import Gemm, TuningError, disk_cache
 from clpick.runtime import programs
 from clpick.tuner import campaign, runner, search
 from clpick.tuner.process import StepFailed, WorkerProcess
@@ -52,7 +52,9 @@ def test_tune_then_select_then_build(db, device, queue):
         assert choice.error < 2e-5
         searched = [one.plan_hash for one in clpick.Database(db).trials(result.problem) if not one.comparison]
         assert len(searched) == len(set(searched)) == result.trials
-        assert all(programs._saved_binary(queue.device, launch.source) for launch in choice.plan().launches)
+        assert all(
+            disk_cache.read(programs.cache_key(queue.device, launch.source)) for launch in choice.plan().launches
+        )
     ones = np.ones((64, 64), np.float32)
     assert (clpick.build(clpick.select(GEMM), queue, ones)(to_device(queue, ones)).get() == 64).all()
     for sizes in ((65, 63, 1), (1, 1000, 2048), (130, 293, 237)):

@@ -61,12 +61,16 @@ def _float_literal(value: Any) -> str:
 def _environment() -> "jinja2.Environment":
     import jinja2
 
+    from clpick.kernels.codegen.template_cache import TemplateCache
+
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent.parent),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        bytecode_cache=TemplateCache(),
+        optimized=False,  # folding constants takes longer than rendering them does
     )
     environment.globals.update(stored=_stored_type, vector=_vector_type, lane=lane, c_types=_C_TYPES)
     environment.globals.update(lanes=_lanes, ragged_parts=_ragged_parts)
