@@ -1,6 +1,5 @@
 """The untuned choices for the core layers on Mali GPUs, for the benchmarks that compile them and that run them."""
 
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import click
 
 import clpick
+from clpick.selector import selection
 
 HERE = Path(__file__).parent
 GPUS = ("T860", "G72", "G52", "G76", "G610")
@@ -36,7 +36,7 @@ def named_problems(dtype: str, layouts: Iterable[str], workloads: Iterable[str])
 
 
 def untuned(problem: clpick.Problem, device: clpick.Device) -> clpick.Choice:
-    return clpick.select(problem, device, os.devnull + "/none")
+    return selection.untuned(problem, device, selection.restrictions())
 
 
 def with_khronos_dot(device: clpick.Device) -> clpick.Device:

@@ -2,8 +2,8 @@
 
 from .arrays import conv2d as conv2d
 from .arrays import matmul as matmul
-from .benching import BenchResult as BenchResult
 from .benching import bench as bench
+from .benching.verdicts import BenchResult as BenchResult
 from .building import build as build
 from .deployment import emit as emit
 from .deployment import import_trials as import_trials

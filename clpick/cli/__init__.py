@@ -109,10 +109,7 @@ def select(
     choices = [clpick.select(layer.problem, chosen, **options) for layer in layers]
     explanations = [clpick.explain(layer.problem, chosen, **options) for layer in layers] if explain else []
     if as_json:
-        rows = [
-            {"name": layer.name, "count": layer.count, **one.to_dict()}
-            for layer, one in zip(layers, choices, strict=True)
-        ]
+        rows = [layer.row(one.to_dict()) for layer, one in zip(layers, choices, strict=True)]
         print_json([row | why.to_dict() for row, why in zip(rows, explanations, strict=True)] if explain else rows)
         return
     from clpick.cli import display

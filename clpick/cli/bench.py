@@ -22,7 +22,7 @@ from clpick.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from clpick.benching import BenchResult
+    from clpick.benching.verdicts import BenchResult
     from clpick.workloads import Layer
 
 
@@ -46,7 +46,7 @@ def bench(
 
     Example: clpick bench resnet50 --check
     """
-    from clpick.benching import document
+    from clpick.benching.baselines import document
     from clpick.cli import display
     from clpick.device import resolve_device
 

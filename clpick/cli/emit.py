@@ -60,7 +60,7 @@ def emit(
 
 def _row(emitted: EmittedLayer) -> dict[str, Any]:
     layer, symbol, choices = emitted
-    return {"name": layer.name, "count": layer.count, "symbol": symbol, **choices[0].to_dict(), "plans": len(choices)}
+    return layer.row({"symbol": symbol, **choices[0].to_dict(), "plans": len(choices)})
 
 
 def _show_winners(emitted: list[EmittedLayer], folder: str) -> None:

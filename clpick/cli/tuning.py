@@ -62,7 +62,7 @@ def tune(workloads: tuple[str, ...], device: str | None, scheduler: str | None, 
     if as_json:
         print_json(
             [
-                {"name": layer.name, "count": layer.count, **one.to_dict(), "fingerprint": tuned_on.fingerprint}
+                layer.row(one.to_dict() | {"fingerprint": tuned_on.fingerprint})
                 for tuned_on, choices in results.items()
                 for layer, one in zip(layers, choices, strict=True)
             ]

@@ -20,17 +20,14 @@ from clpick.deployment.planning import TrialPlanner, winner_and_fallback
 from clpick.deployment.results import label_of, seal_of
 from clpick.device import Device, DeviceLike, resolve_device
 from clpick.errors import ArgumentError
-from clpick.problem import Conv2d, Problem
+from clpick.problem import Problem
 from clpick.selector import selection
 from clpick.selector.choice import Choice
-from clpick.selector.evidence import Evidence
-from clpick.selector.ranking import Ranking
 from clpick.store.location import DatabasePath
-from clpick.workloads import Layer
-from clpick.workloads.layer import describe
+from clpick.tuner.runner import KNOWN_GOOD
+from clpick.workloads.layer import Layer, as_layers, describe
 
 MOST_CANDIDATES = 1000
-_KNOWN_GOOD = Layer("known good", Conv2d(1, 3, 5, 5, 4, 3))
 
 
 class EmittedLayer(NamedTuple):
@@ -83,13 +80,9 @@ def emit(
 
 
 def _layers(problems: Iterable[Problem | Layer] | Problem | Layer) -> list[Layer]:
-    entries = [problems] if isinstance(problems, (Problem, Layer, str)) else list(problems)
-    if not entries:
-        raise ArgumentError("emit takes at least one layer")
-    for entry in entries:
-        if not isinstance(entry, (Problem, Layer)):
-            raise ArgumentError(f"emit takes problems or the layers of load_workload, not {entry!r}")
-    return [Layer(describe(entry), entry) if isinstance(entry, Problem) else entry for entry in entries]
+    if not (layers := as_layers(problems)):
+        raise ArgumentError("expected at least one layer")
+    return [replace(layer, name=layer.name or describe(layer.problem)) for layer in layers]
 
 
 def _merged(layers: list[Layer]) -> list[Layer]:
@@ -120,6 +113,6 @@ def _contest(problem: Problem, plans: list[Entry]) -> Entry:
 def _known_good(target: Device) -> Entry:
     """What the runner tries after a failure, to tell a bad plan from a broken driver."""
     manifest, plainest = Manifest(), selection.restrictions(kernel="direct")
-    choice = selection.best(Ranking(_KNOWN_GOOD.problem, target, Evidence(), plainest), plainest)
-    manifest.add(_KNOWN_GOOD, [choice])
-    return {"layer": manifest.layers[0], "programs": manifest.programs, "formula": formula(_KNOWN_GOOD.problem)}
+    choice = selection.untuned(KNOWN_GOOD, target, plainest)
+    manifest.add(Layer("known good", KNOWN_GOOD), [choice])
+    return {"layer": manifest.layers[0], "programs": manifest.programs, "formula": formula(KNOWN_GOOD)}

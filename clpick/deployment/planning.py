@@ -7,8 +7,7 @@ from clpick.kernels.config import Config
 from clpick.problem import Problem
 from clpick.selector import selection
 from clpick.selector.choice import Choice, Origin
-from clpick.selector.evidence import Evidence
-from clpick.selector.ranking import Ranking, Restrictions
+from clpick.selector.ranking import Restrictions
 from clpick.store import location
 from clpick.store.database import Database
 from clpick.store.location import DatabasePath
@@ -44,7 +43,7 @@ class TrialPlanner:
     def choices(self, problem: Problem) -> list[Choice]:
         """The measured leaders, to be timed beside the others, then the untried plans. The incumbent is first."""
         ranking = selection.ranking(problem, self._device, self._db, self._limits)
-        untuned = selection.best(Ranking(problem, self._device, Evidence(), self._limits), self._limits)
+        untuned = selection.untuned(problem, self._device, self._limits)
         stored = self._database.trials(problem, self._device) if self._database else []
         ranked = list(ranking.choices())
         layer = LayerState(ranked or [untuned], untuned, stored, self._searches, self._limits.max_scratch, False, False)

@@ -13,8 +13,8 @@ from clpick.device import Device
 from clpick.errors import ArgumentError, UnsupportedError
 from clpick.problem import Conv2d, Problem
 from clpick.selector import selection
-from clpick.selector.evidence import Evidence, staleness
-from clpick.selector.ranking import Ranking, Restrictions
+from clpick.selector.evidence import staleness
+from clpick.selector.ranking import Restrictions
 from clpick.store.database import Database
 from clpick.store.location import DatabasePath
 from clpick.store.trial import FAILURES, OK, Trial
@@ -59,9 +59,8 @@ class Result:
     @cached_property
     def untuned_seconds(self) -> float | None:
         """Of the plan that an empty database gives, if that was measured."""
-        limits = Restrictions()
         try:
-            untuned = selection.best(Ranking(self.layer.problem, self.winner.device, Evidence(), limits), limits)
+            untuned = selection.untuned(self.layer.problem, self.winner.device, Restrictions())
         except UnsupportedError:
             return None
         digest = untuned.plan().digest

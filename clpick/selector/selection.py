@@ -10,12 +10,12 @@ from typing import Any, TypedDict
 
 from typing_extensions import Unpack
 
-from clpick.device import DeviceLike, resolve_device
+from clpick.device import Device, DeviceLike, resolve_device
 from clpick.errors import ArgumentError, UnsupportedError
 from clpick.kernels import registry
 from clpick.problem import Problem
 from clpick.selector.choice import Choice, Explanation
-from clpick.selector.evidence import Sources
+from clpick.selector.evidence import Evidence, Sources
 from clpick.selector.ranking import Ranking, Restrictions
 from clpick.store import location
 from clpick.store.location import DatabasePath
@@ -114,6 +114,11 @@ def best(ranked: Ranking, limits: Restrictions) -> Choice:
     }
     listing = "; ".join(f"{name}: {why}" for name, why in reasons.items())
     raise UnsupportedError(f"cannot run {ranked.problem} on {ranked.device.name}. {listing}")
+
+
+def untuned(problem: Problem, device: Device, limits: Restrictions) -> Choice:
+    """What an empty database gives."""
+    return best(Ranking(problem, device, Evidence(), limits), limits)
 
 
 def select(problem: Problem, device: DeviceLike = None, db: DatabasePath = None, **options: Unpack[Options]) -> Choice:

@@ -50,12 +50,12 @@ class Answers:
 
     def select(self, question: Selection) -> list[Json]:
         layers, device = self._subject(question)
-        return [_named(layer, self._choice(layer, device, question)) for layer in layers]
+        return [layer.row(self._choice(layer, device, question).to_dict()) for layer in layers]
 
     def explain(self, question: Selection) -> list[Json]:
         layers, device = self._subject(question)
         return [
-            _named(layer, self._choice(layer, device, question))
+            layer.row(self._choice(layer, device, question).to_dict())
             | selection.explain(layer.problem, device, self._db, **question.options).to_dict()
             for layer in layers
         ]
@@ -66,7 +66,7 @@ class Answers:
             raise ArgumentError("a plan is for one layer, not for a network")
         choice = self._choice(layer, device, question)
         plan = choice.plan()
-        return _named(layer, choice) | {
+        return layer.row(choice.to_dict()) | {
             "buffers": [buffer._asdict() for buffer in plan.buffers],
             "prepare": list(map(_launch, plan.prepare)),
             "launches": list(map(_launch, plan.launches)),
@@ -132,10 +132,6 @@ class Answers:
         if fingerprint not in self._devices:
             raise DeviceError(f"no stored device has the fingerprint {fingerprint}; /devices lists them")
         return self._devices[fingerprint]
-
-
-def _named(layer: Layer, choice: Choice) -> Json:
-    return {"name": layer.name, "count": layer.count, **choice.to_dict()}
 
 
 def _launch(launch: Launch) -> Json:

@@ -14,9 +14,7 @@ from typing import NamedTuple
 from clpick.device import Device
 from clpick.problem import Problem
 from clpick.selector import selection
-from clpick.selector.choice import Choice
-from clpick.selector.evidence import Evidence
-from clpick.selector.ranking import Ranking, Restrictions
+from clpick.selector.ranking import Restrictions
 from clpick.store.database import Database
 from clpick.store.trial import OK, Trial
 from clpick.tuner.layer import LayerState
@@ -80,7 +78,7 @@ class Campaign:
         self._started, self._report, self._effort = started, report, EFFORTS[settings.effort]
         self._workers = settings.workers or default_workers(device)
         self._deadline = started + settings.budget
-        self._untuned = {problem: self._untuned_choice(problem) for problem in counts}
+        self._untuned = {problem: selection.untuned(problem, device, settings.limits) for problem in counts}
         self._unopened = sorted(counts, key=lambda problem: counts[problem] * self._untuned[problem].seconds)
         self.layers: dict[Problem, LayerState] = {}
         self._issued = dict.fromkeys(counts, 0)
@@ -89,10 +87,6 @@ class Campaign:
         self._running = self._finished = 0
         self._stopped = False
         self._turns = Turns(device, self._out_of_time)
-
-    def _untuned_choice(self, problem: Problem) -> Choice:
-        limits = self._settings.limits
-        return selection.best(Ranking(problem, self._device, Evidence(), limits), limits)
 
     def _out_of_time(self) -> bool:
         return self._stopped or time.monotonic() > self._deadline + _GRACE_SECONDS

@@ -24,7 +24,7 @@ MOST_LAUNCHES = 100_000  # some Mali drivers abort a process near 320,000
 MOST_TRIALS = 250  # compilers leak
 _HOPELESS = 20  # times the best, by the device's own clock, so that sharing the device cannot explain it
 _LEAST_HOPELESS_SECONDS = 0.02
-_KNOWN_GOOD = Conv2d(1, 3, 5, 5, 4, 3)
+KNOWN_GOOD = Conv2d(1, 3, 5, 5, 4, 3)
 _LONGEST_MESSAGE = 2000
 
 
@@ -151,11 +151,11 @@ class Runner:
         if failure.status != "build_failed":
             self.stop()
         candidate = Direct()
-        plan = candidate.plan(_KNOWN_GOOD, self._device, Config(candidate.default(_KNOWN_GOOD, self._device)))
+        plan = candidate.plan(KNOWN_GOOD, self._device, Config(candidate.default(KNOWN_GOOD, self._device)))
         # New source each time, so that a cached program cannot stand in for a working compiler.
         plan.launches[0] = replace(plan.launches[0], program=f"{plan.launches[0].source}// after {trial.plan_hash}\n")
         try:
-            self._check(self._prepared(_KNOWN_GOOD), Attempt(trial, plan, 0.0))
+            self._check(self._prepared(KNOWN_GOOD), Attempt(trial, plan, 0.0))
         except StepFailed as second:
             raise TuningError(
                 f"the driver of {self._device.name} fails even a known-good kernel ({second.status}: {second}). "

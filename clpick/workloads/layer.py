@@ -45,6 +45,10 @@ class Layer:
     problem: Problem
     count: int = 1  # how often the network runs it
 
+    def row(self, result: Mapping[str, Any]) -> dict[str, Any]:
+        """A result for this layer, as JSON output lists it."""
+        return {"name": self.name, "count": self.count, **result}
+
 
 def field_name(text: str) -> str:
     name = re.sub(r"[\s-]+", "_", text.strip().lower())
@@ -111,7 +115,7 @@ def describe(problem: Problem) -> str:
     return ",".join(f"{short.get(name, name)}={text(name, value)}" for name, value in stated.items() if name != "kind")
 
 
-def as_layers(entries: Iterable[Problem | Layer] | Problem) -> list[Layer]:
+def as_layers(entries: Iterable[Problem | Layer] | Problem | Layer) -> list[Layer]:
     """What the library's calls take: problems or layers, or just one."""
     listed = [entries] if isinstance(entries, (Problem, Layer, str)) else list(entries)
     if wrong := [entry for entry in listed if not isinstance(entry, (Problem, Layer))]:

@@ -104,10 +104,6 @@ class Bound(NamedTuple):
     rows: Axis
     columns: Axis
 
-    @property
-    def can_fail(self) -> bool:
-        return self.start < 0 or self.start + self.batch.span + self.rows.span + self.columns.span >= self.limit
-
     def coordinate(self, batch: str, row: str, column: str) -> str:
         return _sum(self.start, (self.batch, self.rows, self.columns), (batch, row, column))
 
