@@ -167,7 +167,7 @@ class Campaign:
         """Working out a layer's gain takes milliseconds, so layers too small to compete are not asked."""
         chosen, highest = None, -1.0
         for layer in sorted(self.layers.values(), key=self._share, reverse=True):
-            cost = 1 + 20 * self._share(layer) / self._counts[layer.problem]  # a build, and a few runs
+            cost = 1 + 10 * self._share(layer) / self._counts[layer.problem]  # a build, and a few runs
             weight = self._share(layer) / cost * (_SAME_LAYER_BONUS if layer.problem == runner.problem else 1)
             if not layer.has_winner:
                 weight *= 100

@@ -162,8 +162,9 @@ class Search:
 
     @property
     def _offset(self) -> float:
-        """How far off the model is for the layer as a whole."""
-        return float(np.median(self._surprises[:8])) if self._surprises else 0.0
+        """How far off the model is for the layer as a whole. A slow first trial may be only its kernel's fault."""
+        middle = float(np.median(self._surprises[:8])) if self._surprises else 0.0
+        return min(middle, middle / 2) if len(self._surprises) == 1 else middle
 
     def proposal(self) -> Proposal | None:
         if not self._proposal:

@@ -169,3 +169,9 @@ def test_a_damaged_or_locked_database_only_warns(db):
     writer.close()
     time.sleep(0.6)
     assert select()[1] == "measured"
+
+
+@pytest.mark.parametrize("vector_width", [4, 8, 16])
+def test_a_cpu_blocks_operands_that_no_cache_holds(vector_width):
+    cpu = clpick.Device("a CPU", is_cpu=True, vector_width=vector_width, local_bytes=2**19, max_allocation=2**31)
+    assert clpick.select(clpick.Gemm(3000, 5000, 6000), cpu).kernel == "gemm_cached"

@@ -23,7 +23,7 @@ from clpick.kernels.config import (
     round_up,
     swapped_if,
 )
-from clpick.kernels.cost import Work, aliasing, launch_seconds
+from clpick.kernels.cost import CACHE_LINE, Work, aliasing, launch_seconds
 from clpick.kernels.gemm.engine import Job, footprint_bytes, job_of
 from clpick.kernels.plan import Buffer, Launch, Plan
 from clpick.problem import ITEM_BYTES
@@ -165,6 +165,8 @@ def _work(
         traffic = left_bytes * (column_blocks if left_bytes > cache else 1) + right_bytes * passes
     else:
         traffic = left_bytes + right_bytes * (row_blocks if right_bytes > cache else 1)
+    # What even the shared cache cannot hold comes from memory on every pass.
+    streams = device.is_cpu and (left_bytes if config["rows_first"] else right_bytes) > device.traits.cache_bytes
     live = n0 + width if device.is_cpu else m0 * ceil_div(min(k0, per_load) * job.item_bytes, 4) + n0 + 2 * m0 + 6
     loop_overhead = 1 if device.is_cpu else pointers + 2
     return Work(
@@ -177,7 +179,7 @@ def _work(
         chains=vectors,
         registers=int(m0 * n0 * (device.traits.simd / width) / job.sums_per_register) + live,
         traffic_bytes=batches * traffic,
-        footprint_bytes=footprint_bytes(job),
+        footprint_bytes=max(footprint_bytes(job), batches * traffic * streams),
     )
 
 
@@ -206,6 +208,8 @@ def add(plan: Plan, product: Product, math: Arithmetic, config: Mapping[str, int
     gathered = 0.0
     if not right.panel and (right.rows.step != 1 or right.rows.size % width):
         gathered += n0 if right.rows.step != 1 and right.columns.step != 1 else n0 / 2
+    elif device.is_cpu and not right.panel and right.columns.step > 2 * n0:  # each step takes other cache lines
+        gathered += 0.3 * ceil_div(n0, CACHE_LINE) * aliasing(right.columns.step * job.item_bytes, device) ** 0.5
     if not left.panel and left.columns.step != 1:
         # Each step of a CPU waits for another cache line, and under a filter the prefetcher loses track.
         lines = (1.5 if job.runs > 1 else 0.6) if device.is_cpu else m0 / 4
