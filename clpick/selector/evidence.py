@@ -40,15 +40,17 @@ class Sources:
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths = list(paths)
-        self._open: dict[Path, Database] = {}
+        self._open: dict[Path, tuple[Database, set[str]]] = {}
         self._leaders: dict[tuple[Path, Device, Problem], list[Trial]] = {}
 
     def about(self, problem: Problem, device: Device) -> Evidence:
         evidence = Evidence()
         for path in list(self._paths):
             try:
-                with (database := self._database(path)).reading():
-                    self._add(evidence, database, problem, device)
+                database, products = self._opened(path)
+                if device.product in products:
+                    with database.reading():
+                        self._add(evidence, database, problem, device)
             except DatabaseError as error:
                 warnings.warn(f"selecting without stored results: {error}", ClpickWarning, stacklevel=1)
                 self._paths.remove(path)
@@ -58,11 +60,12 @@ class Sources:
     def paths(self) -> list[Path]:
         return self._paths
 
-    def _database(self, path: Path) -> Database:
+    def _opened(self, path: Path) -> tuple[Database, set[str]]:
         from clpick.store.database import Database
 
         if path not in self._open:
-            self._open[path] = Database(path, patience=_PATIENCE_SECONDS)
+            database = Database(path, patience=_PATIENCE_SECONDS)
+            self._open[path] = database, database.products()
         return self._open[path]
 
     def _add(self, evidence: Evidence, database: Database, problem: Problem, device: Device) -> None:

@@ -159,6 +159,11 @@ class Database:
         untimed = (trial for trial in self.trials() if trial.status == OK and not (trial.seconds or 0) > 0)
         return faults + [f"a trial of {trial.kernel} on {trial.problem} is ok but has no time" for trial in untimed]
 
+    def products(self) -> set[str]:
+        """Those of the devices that have trials."""
+        with self._connection.transaction() as connection:
+            return set(connection.scalars(sa.select(DeviceRow.product)))
+
     def winners(self) -> list[Trial]:
         """The best trial of each problem on each device."""
         return self._trials(_WINNERS.order_by(TrialRow.device_id, TrialRow.problem_id))

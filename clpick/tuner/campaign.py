@@ -185,6 +185,8 @@ class Campaign:
                 for other in sorted(self.layers.values(), key=self._share, reverse=True)[:_SUGGESTED_TO]:
                     other.suggest(trial)
             layer.record(trial)
+            if layer.dethrones(trial):
+                self._database.add_comparison([trial])
             self._running -= searching
             layer.running -= searching
             self._finished += 1

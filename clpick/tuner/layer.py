@@ -18,6 +18,7 @@ from clpick.tuner.search import Arm, OpenSearches, Search
 
 _FINALISTS = 3
 _CLOSE_ENOUGH_TO_COMPARE = 1.25
+_BEYOND_NOISE = 2.0
 _FAR_BEHIND = 20  # stands in for the time of a plan that was too slow to time
 
 
@@ -43,6 +44,7 @@ class LayerState:
         self._results: dict[tuple[str, Config], float | None] = {}  # all that the search was told
         self._gain: float | None = None
         self.best = math.inf
+        self._crowned = next((trial.seconds for trial in stored if trial.comparison), None)
         self.running = 0  # trials that workers have
         self._first_configs: dict[str, Config] = {}
         defaults_seen = set()
@@ -167,12 +169,20 @@ class LayerState:
         if arm := self.search.arms.get(trial.kernel):
             arm.offer(fitted(trial.config, arm.space, arm.first))
 
+    def dethrones(self, trial: Trial) -> bool:
+        """Whether it beats an earlier run's winner too clearly to wait for finals, which a stop would cancel."""
+        if not (trial.seconds and self._crowned and _CLOSE_ENOUGH_TO_COMPARE * trial.seconds < self._crowned):
+            return False
+        self._crowned = trial.seconds
+        return True
+
     def finalists(self) -> list[Attempt]:
-        """The incumbent first, then the untuned choice and the best challengers."""
+        """The incumbent first, then the untuned choice and the best challengers; none that is plainly beaten."""
         fastest = sorted(self._timed, key=self._timed.__getitem__)[:_FINALISTS]
         close = [entry for entry in fastest if self._timed[entry] < _CLOSE_ENOUGH_TO_COMPARE * self._timed[fastest[0]]]
         standing = [(choice.kernel, choice.config) for choice in (self.incumbent, self.untuned)]
-        entries = dict.fromkeys(entry for entry in standing + close if entry in self._timed)
+        limit = _BEYOND_NOISE * self._timed[fastest[0]]
+        entries = dict.fromkeys(entry for entry in standing + close if self._timed.get(entry, math.inf) < limit)
         return [self._attempt(*entry)._replace(estimate=self._timed[entry]) for entry in entries]
 
     def conclude(self, ranked: list[Trial]) -> None:

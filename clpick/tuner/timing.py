@@ -10,6 +10,7 @@ _BATCH_SECONDS = 0.002
 _SEARCH_BATCHES = 3
 _FINAL_ROUNDS = (3, 11)  # the fewest, for slow layers, and the most
 _FINAL_SECONDS = 0.25
+_COLD_SECONDS = 0.01  # a longer run hardly notices
 _LEAST_GAIN = 0.01
 
 Stopwatch = Callable[[int], float]
@@ -66,6 +67,8 @@ def interleave(watches: Sequence[Stopwatch], launches: int) -> list[list[float]]
     samples: list[list[float]] = [[] for _ in watches]
     for turn in range(rounds):
         for index in range(len(watches))[:: -1 if turn % 2 else 1]:
+            if len(watches) > 1 and warm[index] < _COLD_SECONDS:
+                watches[index](1)  # the others have pushed its data out of the caches
             samples[index].append(watches[index](calls))
     return samples
 

@@ -11,13 +11,13 @@ def watches(seconds, slowdowns):
 
 
 @pytest.mark.parametrize(
-    "slowdowns", [np.linspace(4, 1, 60), np.linspace(1, 4, 60), np.random.default_rng(0).uniform(1, 1.2, 60)]
+    "slowdowns", [np.linspace(4, 1, 80), np.linspace(1, 4, 80), np.random.default_rng(0).uniform(1, 1.2, 80)]
 )
 def test_equal_finalists_leave_the_incumbent_in_place(slowdowns):
     assert timing.standings(timing.interleave(watches([1e-4] * 3, slowdowns), 1))[0] == 0
 
 
-@pytest.mark.parametrize("slowdowns", [np.linspace(4, 1, 60), np.linspace(1, 4, 60)])
+@pytest.mark.parametrize("slowdowns", [np.linspace(4, 1, 80), np.linspace(1, 4, 80)])
 def test_a_real_gain_wins_on_a_drifting_clock(slowdowns):
     assert timing.standings(timing.interleave(watches([1e-4, 1.3e-4, 0.8e-4], slowdowns), 1)) == [2, 0, 1]
 

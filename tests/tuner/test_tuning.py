@@ -162,6 +162,17 @@ def test_searches_that_were_dropped_from_memory_go_on_where_they_were(register, 
     assert [result.trials for result in results] == [5, 5, 5]
 
 
+def test_a_far_better_trial_unseats_an_earlier_winner_even_if_tuning_is_stopped(db, device):
+    clpick.Database(db, writable=True).add_comparison([trial(GEMM, "gemm_native", 1.0, device, {"m0": 1})])
+
+    def stop(progress):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        clpick.tune(GEMM, budget=AMPLE, workers=1, progress=stop)
+    assert clpick.select(GEMM).seconds < 0.1
+
+
 def test_a_new_driver_starts_from_the_old_winner_and_local_only_keeps_its_blocks(db, device):
     old = trial(GEMM, "gemm_native", 1e-3, replace(device, driver_version="0"), {"m0": 3})
     store(db, old)
