@@ -104,7 +104,9 @@ def test_the_example_runs_and_names_stay_text(tmp_path):
     names = ['*/ "); \\ ??/ %s\n#error \x1b[2J', "../x", "x", "X", "", "卷积", "n" * 9000]
     emitted = clpick.emit([clpick.Layer(name, GEMM) for name in names], tmp_path / "out", kernel="gemm_native")
     assert len({one.symbol for one in emitted}) == len(names)
-    assert [layer["name"] for layer in manifest(tmp_path / "out")["layers"]] == names
+    assert [layer["name"] for layer in manifest(tmp_path / "out")["layers"]] == [
+        name or "m=9,n=11,k=5" for name in names
+    ]
 
     example = compiled(tmp_path / "out")
     shown = ['*/ "); \\ ??/ %s #error  [2J', *names[1:-1], "n" * 1000]

@@ -135,9 +135,15 @@ def test_a_worker_is_replaced_before_it_has_launched_too_much(register, monkeypa
 class OneProgram(Planted):
     """Its plans differ only in idle work-items, so nothing is compiled again."""
 
+    def space(self, problem, device):
+        return {"across": tuple(range(1, 1 + self._variants)), "down": tuple(range(1, 1 + self._variants))}
+
+    def default(self, problem, device):
+        return {"across": 1, "down": 1}
+
     def plan(self, problem, device, config):
         (launch,) = super().plan(problem, device, clpick.Config({"variant": 0})).launches
-        return clpick.Plan([replace(launch, items=(1 + config["variant"] % 50, 1 + config["variant"] // 50, 1))])
+        return clpick.Plan([replace(launch, items=(config["across"], config["down"], 1))])
 
 
 def test_two_thousand_trials_of_the_smallest_product_never_wear_a_worker_out(db, register, monkeypatch):
@@ -149,17 +155,17 @@ def test_two_thousand_trials_of_the_smallest_product_never_wear_a_worker_out(db,
         return result
 
     monkeypatch.setattr(WorkerProcess, "call", watched)
-    kernel = register(OneProgram("many", variants=2000))
+    kernel = register(OneProgram("many", variants=45))
     (result,) = clpick.tune(Gemm(1, 1, 1), budget=3 * AMPLE, effort="exhaustive", workers=1, kernel=kernel)
-    assert (result.trials, result.failures) == (2000, 0)
+    assert (result.trials, result.failures) == (45 * 45, 0)
     assert max(launches) < runner.MOST_LAUNCHES + 1000
 
 
 def test_searches_that_were_dropped_from_memory_go_on_where_they_were(register, monkeypatch):
     monkeypatch.setattr(search, "_MOST_OPEN", 1)
-    problems, kernel = [Gemm(1, 1, k) for k in (8, 9, 10)], register(OneProgram("few", variants=5))
+    problems, kernel = [Gemm(1, 1, k) for k in (8, 9, 10)], register(OneProgram("few", variants=2))
     results = clpick.tune(problems, budget=AMPLE, effort="exhaustive", kernel=kernel)
-    assert [result.trials for result in results] == [5, 5, 5]
+    assert [result.trials for result in results] == [4, 4, 4]
 
 
 def test_a_far_better_trial_unseats_an_earlier_winner_even_if_tuning_is_stopped(db, device):
