@@ -4,14 +4,20 @@ BIN = $(VENV)/bin
 INTEL = build/intel
 ON_INTEL = OCL_ICD_VENDORS=$(abspath $(INTEL))/vendors LD_LIBRARY_PATH=$(abspath $(INTEL))/lib CLPICK_DEVICE='intel(r) opencl'
 SHIP_BUDGET ?= 900
+# The emitted C is tested through the system's OpenCL loader, which does not see PoCL's wheel.
+TEST_TOOLS = pocl-opencl-icd ocl-icd-libopencl1 opencl-c-headers oclgrind clinfo procps openssl \
+	gcc g++ gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 
-.PHONY: demo test lint device oclgrind intel mali-results benchmark ship docs
+.PHONY: demo test tools lint device oclgrind intel mali-results benchmark ship docs
 
 demo: device
 	$(BIN)/clpick tune --budget 60
 
-test: $(VENV)/.dev device
-	$(BIN)/pytest -q -n 2
+test: $(VENV)/.dev tools device
+	$(BIN)/pytest -q -n 2 --dist worksteal
+
+tools:
+	@! command -v dpkg >/dev/null || dpkg -s $(TEST_TOOLS) >/dev/null 2>&1 || .ci/apt-install $(TEST_TOOLS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -24,8 +30,7 @@ device: $(VENV)/.installed
 	@$(BIN)/clpick devices
 
 # Every kernel, on several random problems and configs, under the Oclgrind simulator.
-oclgrind: $(VENV)/.dev
-	@command -v oclgrind >/dev/null || .ci/apt-install oclgrind
+oclgrind: $(VENV)/.dev tools
 	CLPICK_OCLGRIND_SEEDS=4 $(BIN)/pytest -q -n 2 tests/kernels/test_oclgrind.py
 
 # The native half, image and dot-product paths, on Intel's CPU runtime (x86-64, 0.9 GB).

@@ -54,7 +54,7 @@ def kills(count: int) -> None:
 @click.option("--layers", "count", default=1000, show_default=True)
 @click.option("--budget", default=1200.0, show_default=True)
 def memory(count: int, budget: float) -> None:
-    problems = [clpick.Conv2d(1, 16 + 8 * (i % 25), 14 + i // 25, 20, 32, 1 + 2 * (i % 2)) for i in range(count)]
+    problems = [clpick.Conv2d(1, 32, 14 + i // 40, 14 + i % 40, 32, 3 if i % 4 == 0 else 1) for i in range(count)]
     tuner, peak, shown = psutil.Process(), 0, 0
 
     def watch(progress) -> None:
