@@ -22,7 +22,7 @@ def strided(flat, offset, shape, strides):
 
 
 def is_small(problem):
-    return math.prod(problem.product) < 100_000
+    return math.prod(problem.product) < 100_000 and problem.product.k < 400
 
 
 def run(kernel, problem, target, config, queue):

@@ -109,7 +109,7 @@ def test_the_example_runs_and_names_stay_text(tmp_path):
     ]
 
     example = compiled(tmp_path / "out")
-    shown = ['*/ "); \\ ??/ %s #error  [2J', *names[1:-1], "n" * 1000]
+    shown = ['*/ "); \\ ??/ %s #error  [2J', "../x", "x", "X", "m=9,n=11,k=5", "卷积", "n" * 1000]
     assert run(example).stdout.splitlines() == [f"{name}: ran gemm_native" for name in shown]
     without_driver = run(example, env=os.environ | {"CLPICK_OPENCL_LIBRARY": str(tmp_path / "absent.so")})
     assert without_driver.returncode == 1 and "No OpenCL device" in without_driver.stderr
