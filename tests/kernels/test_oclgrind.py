@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -15,23 +16,26 @@ KERNELS = [candidate.name for candidate in BUILT_IN if not candidate.device_feat
 SEEDS = int(os.environ.get("CLPICK_OCLGRIND_SEEDS", "1"))
 
 
-def simulate(kernel, storage, seed):
+def simulate(kernel, storage, seed, tracking=True):
     """One case for each process: Oclgrind misjudges memory that a released buffer had before."""
     command = ["oclgrind", "--data-races", "--uniform-writes", "--local-mem-size", "1048576", "--max-errors", "3"]
     # It tracks no pixels, and calls image reads uninitialised at random. The same configs also run from buffers.
-    command += ["--uninitialized"] if storage == "buffers" else []
+    command += ["--uninitialized"] if storage == "buffers" and tracking else []
     # It cannot simulate what LLVM's optimiser and `restrict` add to a program.
     command += ["--build-options", "-cl-opt-disable -Drestrict="]
     environment = {name: value for name, value in os.environ.items() if name != "CLPICK_DEVICE"} | {
         "PYOPENCL_NO_CACHE": "1"
     }
-    return subprocess.run(
+    done = subprocess.run(
         [*command, sys.executable, "-m", "tests.simulated", kernel, storage, str(seed)],
         capture_output=True,
         text=True,
         cwd=Path(__file__).parents[2],
         env=environment,
     )
+    # Its tracking of uninitialised values crashes on some wide vectors. The other checks still apply.
+    crashed = done.returncode == -signal.SIGSEGV and tracking
+    return simulate(kernel, storage, seed, tracking=False) if crashed else done
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
