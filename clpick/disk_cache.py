@@ -16,7 +16,7 @@ def folder() -> Path:
     return Path(os.environ.get("CLPICK_CACHE") or platformdirs.user_cache_path("clpick")) / "programs"
 
 
-def file_for(key: str) -> Path:
+def _file_for(key: str) -> Path:
     return folder() / hashlib.sha256(key.encode()).hexdigest()[:32]
 
 
@@ -25,7 +25,7 @@ def _checksum(file: Path, contents: bytes) -> bytes:
 
 
 def read(key: str) -> bytes | None:
-    file = file_for(key)
+    file = _file_for(key)
     try:
         stored = file.read_bytes()
     except OSError:
@@ -36,7 +36,7 @@ def read(key: str) -> bytes | None:
 
 def write(key: str, contents: bytes) -> None:
     """A cache that cannot be written is only slower."""
-    file = file_for(key)
+    file = _file_for(key)
     with suppress(OSError):
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as partial:

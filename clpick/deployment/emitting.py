@@ -25,7 +25,7 @@ from clpick.selector import selection
 from clpick.selector.choice import Choice
 from clpick.store.location import DatabasePath
 from clpick.tuner.runner import KNOWN_GOOD
-from clpick.workloads.layer import Layer, as_layers, describe
+from clpick.workloads.layer import Layer, as_layers
 
 MOST_CANDIDATES = 1000
 
@@ -80,9 +80,9 @@ def emit(
 
 
 def _layers(problems: Iterable[Problem | Layer] | Problem | Layer) -> list[Layer]:
-    if not (layers := as_layers(problems)):
+    if not (layers := as_layers(problems, named=True)):
         raise ArgumentError("expected at least one layer")
-    return [replace(layer, name=layer.name or describe(layer.problem)) for layer in layers]
+    return layers
 
 
 def _merged(layers: list[Layer]) -> list[Layer]:

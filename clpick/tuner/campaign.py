@@ -84,7 +84,7 @@ class Campaign:
         self._issued = dict.fromkeys(counts, 0)
         self._to_conclude: list[LayerState] | None = None
         self._searches, self._changed = OpenSearches(), threading.Condition()
-        self._running = self._finished = 0
+        self._finished = 0
         self._stopped = False
         self._turns = Turns(device, self._out_of_time)
 
@@ -133,10 +133,9 @@ class Campaign:
                 if self._search_is_over():
                     return None
                 layer = self._open(self._unopened.pop()) if self._unopened else self._most_promising(runner)
-                if layer is None and not self._running:
+                if layer is None and not any(one.running for one in self.layers.values()):
                     return None
                 if layer and layer.gain >= 0 and (attempt := layer.next_attempt()):
-                    self._running += 1
                     layer.running += 1
                     self._issued[layer.problem] += 1
                     return layer, attempt
@@ -187,7 +186,6 @@ class Campaign:
             layer.record(trial)
             if layer.dethrones(trial):
                 self._database.add_comparison([trial])
-            self._running -= searching
             layer.running -= searching
             self._finished += 1
             measured = sum(one.has_winner for one in self.layers.values())

@@ -115,12 +115,12 @@ def describe(problem: Problem) -> str:
     return ",".join(f"{short.get(name, name)}={text(name, value)}" for name, value in stated.items() if name != "kind")
 
 
-def as_layers(entries: Iterable[Problem | Layer] | Problem | Layer) -> list[Layer]:
-    """What the library's calls take: problems or layers, or just one."""
+def as_layers(entries: Iterable[Problem | Layer] | Problem | Layer, named: bool = False) -> list[Layer]:
+    """What the library's calls take: problems or layers, or just one. `named` describes bare problems."""
     listed = [entries] if isinstance(entries, (Problem, Layer, str)) else list(entries)
     if wrong := [entry for entry in listed if not isinstance(entry, (Problem, Layer))]:
         raise ArgumentError(f"expected problems or the layers of load_workload, not {wrong[0]!r}")
-    return [entry if isinstance(entry, Layer) else Layer("", entry) for entry in listed]
+    return [entry if isinstance(entry, Layer) else Layer(describe(entry) if named else "", entry) for entry in listed]
 
 
 def counts_of(layers: Iterable[Layer]) -> Counter[Problem]:

@@ -70,7 +70,7 @@ def test_a_users_file_in_the_way_stops_it(tmp_path, name, emitted_before):
 
 @pytest.mark.parametrize("problems", [[], "resnet50", [GEMM, None]])
 def test_it_takes_only_problems_and_layers(tmp_path, problems):
-    with pytest.raises(clpick.ArgumentError, match="expected"):
+    with pytest.raises(clpick.ArgumentError, match=r"expected (at least one layer|problems or the layers)"):
         clpick.emit(problems, tmp_path, BOARD)
 
 

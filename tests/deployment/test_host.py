@@ -104,12 +104,10 @@ def test_the_example_runs_and_names_stay_text(tmp_path):
     names = ['*/ "); \\ ??/ %s\n#error \x1b[2J', "../x", "x", "X", "", "卷积", "n" * 9000]
     emitted = clpick.emit([clpick.Layer(name, GEMM) for name in names], tmp_path / "out", kernel="gemm_native")
     assert len({one.symbol for one in emitted}) == len(names)
-    assert [layer["name"] for layer in manifest(tmp_path / "out")["layers"]] == [
-        name or "m=9,n=11,k=5" for name in names
-    ]
+    assert [layer["name"] for layer in manifest(tmp_path / "out")["layers"]] == names
 
     example = compiled(tmp_path / "out")
-    shown = ['*/ "); \\ ??/ %s #error  [2J', "../x", "x", "X", "m=9,n=11,k=5", "卷积", "n" * 1000]
+    shown = ['*/ "); \\ ??/ %s #error  [2J', *names[1:-1], "n" * 1000]
     assert run(example).stdout.splitlines() == [f"{name}: ran gemm_native" for name in shown]
     without_driver = run(example, env=os.environ | {"CLPICK_OPENCL_LIBRARY": str(tmp_path / "absent.so")})
     assert without_driver.returncode == 1 and "No OpenCL device" in without_driver.stderr

@@ -34,7 +34,7 @@ def simulate(kernel, storage, seed, tracking=True):
         env=environment,
     )
     # Its tracking of uninitialised values crashes on some wide vectors. The other checks still apply.
-    crashed = done.returncode == -signal.SIGSEGV and tracking
+    crashed = done.returncode == -signal.SIGSEGV and tracking and not done.stderr
     return simulate(kernel, storage, seed, tracking=False) if crashed else done
 
 

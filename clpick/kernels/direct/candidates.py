@@ -10,6 +10,7 @@ from clpick.kernels.config import SWITCH, Config, Space, ceil_div, covering, loc
 from clpick.kernels.cost import CACHE_LINE
 from clpick.kernels.direct.channel_block import plan_channel_block
 from clpick.kernels.direct.row_block import plan_row_block
+from clpick.kernels.direct.sliding import has_short_items
 from clpick.kernels.key import ANY_CONVOLUTION
 from clpick.kernels.plan import Plan
 from clpick.problem import Conv2d
@@ -26,11 +27,6 @@ def _least_waste(choices: tuple[int, ...], size: int, wanted: int) -> int:
     fitting = [choice for choice in choices if choice <= wanted]
     near = [choice for choice in fitting if 3 * choice >= 2 * fitting[-1]]
     return min(near, key=lambda choice: ceil_div(size, choice) * (choice + 0.5))
-
-
-def _has_short_items(conv: Conv2d, device: Device) -> bool:
-    """Whether starting a work-group would cost as much as one block."""
-    return device.is_cpu and conv.weights_shape[1] <= 4
 
 
 class BlockedDirect(Candidate[Conv2d]):
@@ -79,7 +75,7 @@ class BlockedDirect(Candidate[Conv2d]):
         rows, columns, planes = (ceil_div(size, config[name]) for name, size in sizes.items())
         if self.along_rows(problem):
             local = local_default(device, rows * columns, problem.out_channels // config["features"], wide=True)
-            if _has_short_items(problem, device):
+            if has_short_items(problem, device):
                 local["local_x"] = covering(choices["local_x"], rows * columns // 4)[-1]
             return config | local
         if "k0" in choices:
@@ -91,7 +87,7 @@ class BlockedDirect(Candidate[Conv2d]):
         pixels_first = problem.layout == "nchw" and not device.is_cpu
         grid = swapped_if(pixels_first, planes, problem.batch * rows * columns)
         local = local_default(device, *grid, wide=pixels_first or self.own_groups)
-        if _has_short_items(problem, device):
+        if has_short_items(problem, device):
             local["local_x"] = max(size for size in choices["local_x"] if size <= planes)
         return config | {"pixels_first": int(pixels_first)} | local
 

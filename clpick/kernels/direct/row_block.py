@@ -11,14 +11,9 @@ from clpick.kernels.codegen.operands import as_product, conv_output, input_tenso
 from clpick.kernels.codegen.render import program
 from clpick.kernels.config import ceil_div, local_size
 from clpick.kernels.cost import Work, tensor_bytes
-from clpick.kernels.direct.sliding import SHARED_LOAD_SAVING, Sweep, require_room, sweep_of
+from clpick.kernels.direct.sliding import SHARED_LOAD_SAVING, Sweep, has_short_items, require_room, sweep_of
 from clpick.kernels.plan import Launch, Plan
 from clpick.problem import ITEM_BYTES, Conv2d
-
-
-def _has_fast_path(conv: Conv2d, device: Device) -> bool:
-    """It doubles the code, which pays where each load feeds few products."""
-    return device.is_cpu and conv.weights_shape[1] <= 4
 
 
 def _work(sweep: Sweep, config: Mapping[str, int], device: Device, items: int) -> Work:
@@ -31,7 +26,7 @@ def _work(sweep: Sweep, config: Mapping[str, int], device: Device, items: int) -
     ragged_stores = (
         vectors * (2 if columns > 4 else columns) * (across.outputs % columns > 0) / ceil_div(across.outputs, columns)
     )
-    masking = reads * (1 if _has_fast_path(conv, device) else 8 if as_product(conv).left.bounds else 4)
+    masking = reads * (1 if has_short_items(conv, device) else 8 if as_product(conv).left.bounds else 4)
     live_weights = 0 if device.is_cpu else sweep.taps * features // 2  # a CPU broadcasts them again
     sharing_input = config["local_y"] if conv.groups == 1 else 1
     return Work(
@@ -79,7 +74,7 @@ def plan_row_block(conv: Conv2d, device: Device, config: Mapping[str, int]) -> P
         output=output,
         blocks_down=blocks_down,
         blocks_across=blocks_across,
-        has_fast_path=_has_fast_path(conv, device),
+        has_fast_path=has_short_items(conv, device),  # it doubles the code
     )
     plan.add(
         Launch(

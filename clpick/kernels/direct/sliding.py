@@ -17,6 +17,11 @@ SHARED_LOAD_SAVING = 3  # weights that a whole warp reads together cost a GPU fa
 _MOST_UNROLLED_PRODUCTS = 1500  # beyond this, builds take seconds and the instruction cache overflows
 
 
+def has_short_items(conv: Conv2d, device: Device) -> bool:
+    """Whether a block has so few products that a CPU notices its edge tests and the start of its work-group."""
+    return device.is_cpu and conv.weights_shape[1] <= 4
+
+
 def require_room(tile: Tile, math: Arithmetic, device: Device) -> None:
     room = 1.5 * device.traits.registers * math.sums_per_register
     require(tile.rows * tile.columns <= room, "the block is far beyond the registers")
